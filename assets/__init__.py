@@ -1,0 +1,1 @@
+"""Partitions and thin assets: key in, engine call, metadata out."""

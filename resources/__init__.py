@@ -1,0 +1,1 @@
+"""Dagster resources that open the engine's parts."""

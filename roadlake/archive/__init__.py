@@ -1,0 +1,1 @@
+"""Records in immutable files, indexed by time window and tile."""

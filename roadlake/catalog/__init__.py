@@ -1,0 +1,1 @@
+"""The SQL catalog: the truth about files, offsets, windows and maps."""

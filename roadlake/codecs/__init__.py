@@ -1,0 +1,1 @@
+"""Turn message bytes into Arrow columns."""

@@ -1,0 +1,1 @@
+"""Describe archived data in herd's formats."""

@@ -1,0 +1,1 @@
+"""Base maps as compact road graphs."""

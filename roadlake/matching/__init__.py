@@ -1,0 +1,1 @@
+"""Match GPS traces to roads."""

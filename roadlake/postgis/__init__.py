@@ -1,0 +1,1 @@
+"""Load results into PostGIS, or into a GeoPackage where there is no database."""

@@ -1,0 +1,1 @@
+"""Measured speeds per directed road segment and window."""

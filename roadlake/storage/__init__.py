@@ -1,0 +1,1 @@
+"""One small interface over a local folder and an S3 bucket."""

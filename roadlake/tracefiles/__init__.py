@@ -1,0 +1,1 @@
+"""Read GPS fixes from the files that people have."""

@@ -1,0 +1,1 @@
+"""Sensors answer "is there work?" and nothing more."""

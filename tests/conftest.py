@@ -1,0 +1,12 @@
+import os
+
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("ROADLAKE_PROJECT", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = []
