@@ -1,0 +1,50 @@
+"""Build the codec that a layer's settings ask for."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roadlake.codecs.settings import PLUGIN_PREFIX, CodecSettings, RegistrySettings
+from roadlake.errors import SettingsError
+from roadlake.plugins import plugin_source
+
+if TYPE_CHECKING:
+    from roadlake.codecs.base import Codec
+
+
+def open_codec(
+    settings: CodecSettings, project_dir: Path, registry: RegistrySettings | None = None
+) -> "Codec":
+    # Codecs are imported here, so that a layer loads only the libraries that it needs.
+    from roadlake.codecs.gps import PRESETS, GpsCodec
+
+    return GpsCodec(settings.fields, PRESETS[settings.codec])
+
+
+def codec_fingerprint(settings: CodecSettings, project_dir: Path) -> str:
+    """Changes with whatever steers decoding.
+
+    Settings at their defaults are left out, so a release that adds one changes no fingerprint.
+    """
+    steering = set(CodecSettings.model_fields) - {"schema_file"}
+    chosen = settings.model_dump(mode="json", include=steering, exclude_defaults=True)
+    chosen["codec"] = settings.codec
+    content = _schema(settings, project_dir)
+    if settings.codec.startswith(PLUGIN_PREFIX):
+        content = plugin_source(settings.codec.removeprefix(PLUGIN_PREFIX), project_dir)
+    if settings.codec != "protobuf":
+        content = content.replace(b"\r\n", b"\n")  # as a checkout on Windows has it
+    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode() + content).hexdigest()[:16]
+
+
+def _schema(settings: CodecSettings, project_dir: Path) -> bytes:
+    if settings.schema_file is None:
+        return b""
+    try:
+        return (project_dir / settings.schema_file).read_bytes()
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot read schema_file {settings.schema_file}: {error.strerror}. "
+            "Its path starts at the project's folder."
+        ) from error
