@@ -1,0 +1,79 @@
+"""Connect to PostgreSQL, and report its failures without passwords or row contents."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from roadlake.errors import ServiceError, SettingsError
+
+_CONNECT_TIMEOUT_S = 5
+# libpq would take part of a password with a bare @ or / for the host, and print it.
+_UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@]*")
+
+
+def connect(url: str) -> psycopg.Connection:
+    """A connection in autocommit mode. Options in the URL win over our defaults."""
+    defaults = {
+        "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT_S),
+        "fallback_application_name": "roadlake",
+        # Notice a server that vanished in minutes instead of hours.
+        "keepalives_idle": 30,
+    }
+    options: dict[str, Any] = defaults | _parse(url) | {"client_encoding": "UTF8"}
+    try:
+        # A prepared statement's generic plan would open every day's partition.
+        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+    except psycopg.Error as error:
+        raise ServiceError(
+            f"Cannot connect to PostGIS at {_address(url)}: {_reason(error)}\n"
+            "Check that the server is running and that the `postgis` setting is right."
+        ) from None
+    # After waiting for a lock, a statement must see what the lock's holder committed.
+    connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+    return connection
+
+
+@contextmanager
+def transaction(connection: psycopg.Connection, url: str, keep: bool = True) -> Iterator[None]:
+    """Commit the block's work as a whole; without `keep`, only try it out."""
+    try:
+        with connection.transaction(force_rollback=not keep):
+            yield
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise ServiceError(
+            f"PostGIS at {_address(url)} refused: {_reason(error)}\n"
+            "Nothing was changed. Connect as the user who owns roadlake's tables."
+        ) from None
+    except psycopg.Error as error:
+        raise ServiceError(
+            f"PostGIS at {_address(url)} failed: {_reason(error)}\n"
+            "Nothing is half loaded. Check the server, then run again."
+        ) from None
+
+
+def _parse(url: str) -> dict[str, Any]:
+    try:
+        if _UNAMBIGUOUS_URL.fullmatch(url):
+            return conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        pass  # The message would quote the URL.
+    raise SettingsError(
+        "The `postgis` setting is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE.\n"
+        "In a name or password, write @ as %40, / as %2F and % as %25."
+    )
+
+
+def _address(url: str) -> str:
+    parts = _parse(url)
+    port = f":{parts['port']}" if "port" in parts else ""
+    return f"{parts.get('host', 'localhost')}{port}/{parts.get('dbname', '')}"
+
+
+def _reason(error: psycopg.Error) -> str:
+    """Only the first line: the others can quote rows, and so vehicle ids."""
+    return (error.diag.message_primary or str(error)).partition("\n")[0]
