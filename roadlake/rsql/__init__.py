@@ -1,0 +1,1 @@
+"""RSQL filters: parsed once, then run on the index as SQL and on records as a mask."""
