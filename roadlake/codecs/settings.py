@@ -5,7 +5,7 @@ import zoneinfo
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from roadlake.setting_types import Section, suggestion
 
@@ -47,7 +47,7 @@ class FieldSettings(Section):
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     timezone: str | None = None
     speed_unit: Literal["m/s", "km/h", "mph", "knots"] | None = None
-    extra: dict[str, FieldPath] = {}
+    extra: dict[str, FieldPath] = Field(default_factory=dict)
 
     @field_validator("timezone")
     @classmethod

@@ -1,0 +1,112 @@
+"""The `gps` and `traccar` codecs: one fix per JSON message, in the columns of FIXES."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.codecs.base import Codec, Decoded, Part, Positions
+from roadlake.codecs.json_fields import Piece, Wanted, read_fields
+from roadlake.codecs.paths import steps_of
+from roadlake.codecs.settings import FieldSettings, split_extra
+from roadlake.codecs.values import measures, to_bool, to_float, to_int, to_text, within
+from roadlake.errors import SettingsError
+from roadlake.fixes import FIXES
+from roadlake.setting_types import suggestion
+from roadlake.times import NO_ZONE, parse_times
+
+_NAMES = ("vehicle_id", "lon", "lat", "timestamp", "heading", "speed", "accuracy")
+_CONVERSIONS = {"string": to_text, "int": to_int, "float": to_float, "bool": to_bool}
+
+PRESETS = {
+    "gps": FieldSettings.model_validate({name: name for name in _NAMES}),
+    "traccar": FieldSettings(
+        vehicle_id="device.uniqueId",
+        lon="position.longitude",
+        lat="position.latitude",
+        timestamp="position.fixTime",
+        heading="position.course",
+        speed="position.speed",
+        accuracy="position.accuracy",
+        valid="position.valid",
+        speed_unit="knots",
+    ),
+}
+
+
+class GpsCodec(Codec):
+    def __init__(self, fields: FieldSettings, preset: FieldSettings) -> None:
+        self._fields = preset.model_copy(update=fields.model_dump(exclude_defaults=True))
+        valid = self._fields.valid
+        self._extras = {"valid": (valid, "bool")} if valid else {}
+        self._extras |= {name: split_extra(source) for name, source in fields.extra.items()}
+        self._wanted = [
+            Wanted(steps_of(getattr(self._fields, name)), "id" if name == "vehicle_id" else "float")
+            for name in _NAMES
+        ] + [Wanted(steps_of(path), kind) for path, kind in self._extras.values()]
+        self.fix_columns = (*FIXES.names, *(["valid"] if valid else []))
+
+    def decode(self, values: pa.BinaryArray) -> Decoded:
+        pieces, rejected = read_fields(values, self._wanted)
+        parts = [part for piece in pieces if len((part := self._convert(piece, rejected)).rows)]
+        if len(parts) > 1:
+            rows = np.concatenate([part.rows for part in parts])
+            order = np.argsort(rows, kind="stable")
+            table = pa.concat_tables([part.table for part in parts])
+            parts = [Part(rows[order], table.take(order))]
+        return Decoded(parts, rejected)
+
+    def _convert(self, piece: Piece, rejected: dict[int, str]) -> Part:
+        """The piece's sound rows; the others are added to `rejected`."""
+        fields = self._fields
+        vehicle, lon, lat, time, heading, speed, accuracy, *extras = piece.columns
+        vehicle, lon, lat = to_text(vehicle), to_float(lon), to_float(lat)
+        times, time_problems = parse_times(time, fields.time_unit, fields.timezone)
+        columns = [vehicle, lon, lat, times, *measures(heading, speed, accuracy, fields.speed_unit)]
+        columns += [
+            _CONVERSIONS[kind](column)
+            for column, (_, kind) in zip(extras, self._extras.values(), strict=True)
+        ]
+        faults = [
+            (pc.equal(vehicle, "").fill_null(True), f"{fields.vehicle_id} is missing or not an id"),
+            (lon.is_null(), f"{fields.lon} is missing or not a number"),
+            (lat.is_null(), f"{fields.lat} is missing or not a number"),
+            (within(lon, -180, 180).is_null(), f"{fields.lon} is outside -180 to 180"),
+            (within(lat, -90, 90).is_null(), f"{fields.lat} is outside -90 to 90"),
+        ]
+        for problem in time_problems.drop_null().unique().to_pylist():
+            remedy = "; set `fields.timezone`" if problem == NO_ZONE else ""
+            faults.append(
+                (pc.equal(time_problems, problem), f"{fields.timestamp} {problem}{remedy}")
+            )
+        sound = np.ones(len(piece.rows), bool)
+        for faulty, reason in faults:
+            if faulty.true_count:
+                places = pc.indices_nonzero(faulty).to_numpy()
+                rejected.update(dict.fromkeys(piece.rows[places[sound[places]]].tolist(), reason))
+                sound[places] = False
+        table = pa.table(columns, names=[*FIXES.names, *self._extras])
+        return Part(piece.rows[sound], table if sound.all() else table.filter(sound))
+
+    def event_times(self, table: pa.Table) -> pa.TimestampArray:
+        return table["timestamp"].combine_chunks()
+
+    def positions(self, table: pa.Table) -> Positions:
+        lon, lat = table["lon"].to_numpy(), table["lat"].to_numpy()
+        rows = np.flatnonzero((np.abs(lon) <= 180) & (np.abs(lat) <= 90))
+        return Positions(rows, lon[rows], lat[rows])
+
+    def attribute(self, table: pa.Table, name: str) -> pa.Array:
+        known = [*FIXES.names, *self._extras]
+        if name not in known:
+            raise SettingsError(
+                f"The layer's fixes have no column {name!r}. Name it under `fields.extra`, "
+                f"or {suggestion(name, known)}"
+            )
+        if name not in table.column_names:  # in imported files, and those older than the setting
+            return pa.nulls(table.num_rows)
+        return table[name].combine_chunks()
+
+    def fixes(self, table: pa.Table) -> pa.Table:
+        if "valid" in table.column_names:
+            table = table.filter(table["valid"].fill_null(True))
+        return table.select(FIXES.names).cast(FIXES)
