@@ -24,13 +24,13 @@ class Router:
         turn_s = np.where(
             angle_deg == 180, _U_TURN_RELUCTANCE_S, angle_deg / 90 * _RIGHT_ANGLE_TURN_S
         )
-        brisk_mps = np.quantile(speed_mps, 0.95)
         self._network = (
             graph.segment_first_turn,
             graph.turn_segment,
             turn_s + drive_s[graph.turn_segment],
             # Scaled so that the straight line between two ends estimates the seconds between them.
-            graph.point_xyz_cm[graph.segment_to_point] / (100 * brisk_mps),
+            # The mean speed, not the top one, keeps the search narrow.
+            graph.point_xyz_cm[graph.segment_to_point] / (100 * speed_mps.mean()),
         )
         # Kept between searches, so that one costs what it explores and not the size of the map.
         self._best_s = np.full(graph.segment_count, np.inf)
