@@ -1,0 +1,144 @@
+"""Cut ways into roads and segments, whichever source they came from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.maps.earth import to_xyz_m
+from roadlake.maps.graph import RoadGraph
+from roadlake.maps.grid import index_lines
+from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
+from roadlake.maps.turns import Restriction, legal_turns
+
+SHORTEST_SEGMENT_M = 0.01
+# Roads are numbered by squares of about 3 km, so that neighbours are close in memory too.
+_SQUARE_BITS = 18
+
+
+class Ways(NamedTuple):
+    """Lines of two or more nodes, no node following itself. They connect at shared node ids."""
+
+    # One row a line: `id`, `nodes` (how many) and the fields of `tags.Road`.
+    table: pa.Table
+    node: np.ndarray
+    lon_e7: np.ndarray
+    lat_e7: np.ndarray
+
+
+def build_graph(ways: Ways, restrictions: Sequence[Restriction], barriers: np.ndarray) -> RoadGraph:
+    """The same ways in any order give the same graph. No car passes a node in `barriers`."""
+    way, first, last = _cut_into_roads(ways, barriers)
+    forward_kmh = ways.table["forward_kmh"].to_numpy()[way]
+    backward_kmh = ways.table["backward_kmh"].to_numpy()[way]
+    # Points follow the driving direction of a one-way road.
+    flip = forward_kmh == 0
+    source, road_first_point = walk(np.where(flip, last, first), np.where(flip, first, last))
+    point_node, lon_e7, lat_e7 = ways.node[source], ways.lon_e7[source], ways.lat_e7[source]
+    point_road = np.repeat(np.arange(len(way), dtype=np.int32), np.diff(road_first_point))
+    xyz_cm, offset_m = _measure(lon_e7, lat_e7, point_road, road_first_point)
+
+    two_way = (forward_kmh > 0) & (backward_kmh > 0)
+    road, against = expand_runs(1 + two_way)
+    ends = road_first_point[road], road_first_point[road + 1] - 1
+    from_point, to_point = np.where(against, ends[1], ends[0]), np.where(against, *ends)
+    opposite = np.where(two_way[road], np.arange(len(road)) + 1 - 2 * against, -1)
+    speed_kmh = np.where(against | flip[road], backward_kmh[road], forward_kmh[road])
+    road_way = ways.table["id"].to_numpy()[way]
+
+    first_turn, turn_segment, turn_angle_deg = legal_turns(
+        point_node, xyz_cm, from_point, to_point, opposite, road_way[road], restrictions, barriers
+    )
+    bucket_first_line, line_point = index_lines(
+        xyz_cm, np.flatnonzero(point_road[1:] == point_road[:-1])
+    )
+    highways, road_highway = _encode(ways.table["highway"], way)
+    names, road_name = _encode(ways.table["name"], way)
+    return RoadGraph(
+        point_node=point_node,
+        point_lon_e7=lon_e7,
+        point_lat_e7=lat_e7,
+        point_xyz_cm=xyz_cm,
+        point_offset_m=offset_m,
+        point_road=point_road,
+        road_first_point=road_first_point.astype(np.int32),
+        road_first_segment=run_bounds(1 + two_way).astype(np.int32),
+        road_way=road_way,
+        road_highway=road_highway.astype(np.uint8),
+        road_name=road_name,
+        road_restricted=ways.table["restricted"].to_numpy()[way],
+        road_tunnel=ways.table["tunnel"].to_numpy()[way],
+        segment_road=road.astype(np.int32),
+        segment_from_point=from_point.astype(np.int32),
+        segment_to_point=to_point.astype(np.int32),
+        segment_opposite=opposite.astype(np.int32),
+        segment_length_m=offset_m[ends[1]],
+        segment_speed_mps=(speed_kmh / 3.6).astype(np.float32),
+        segment_first_turn=first_turn,
+        turn_segment=turn_segment,
+        turn_angle_deg=turn_angle_deg,
+        bucket_first_line=bucket_first_line,
+        line_point=line_point,
+        highways=highways,
+        names=names,
+    )
+
+
+def _cut_into_roads(ways: Ways, barriers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each road's row in the table of ways, and its first and last place in `ways.node`."""
+    sizes = ways.table["nodes"].to_numpy()
+    way_ids = ways.table["id"].to_numpy()
+    two_way = (ways.table["forward_kmh"].to_numpy() > 0) & (
+        ways.table["backward_kmh"].to_numpy() > 0
+    )
+    way_of = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    bounds = run_bounds(sizes)
+    _, which, uses = np.unique(ways.node, return_inverse=True, return_counts=True)
+    is_cut = (uses > 1)[which] | np.isin(ways.node, barriers)
+    is_cut[bounds[:-1]] = is_cut[bounds[1:] - 1] = True
+    while True:
+        cuts = np.flatnonzero(is_cut)
+        within_way = way_of[cuts[:-1]] == way_of[cuts[1:]]
+        first, last = cuts[:-1][within_way], cuts[1:][within_way]
+        way = way_of[first]
+        # Loops are cut further, until way and end nodes tell every segment from all others.
+        unclear = _ambiguous(way_ids[way], ways.node[first], ways.node[last], two_way[way])
+        unclear &= last - first > 1
+        if not unclear.any():
+            break
+        is_cut[(first[unclear] + last[unclear]) // 2] = True
+    squares = ways.lon_e7[first] >> _SQUARE_BITS, ways.lat_e7[first] >> _SQUARE_BITS
+    order = np.lexsort((first, way_ids[way], *squares))
+    return way[order], first[order], last[order]
+
+
+def _ambiguous(
+    way_id: np.ndarray, from_node: np.ndarray, to_node: np.ndarray, two_way: np.ndarray
+) -> np.ndarray:
+    swap = two_way & (from_node > to_node)
+    keys = np.where(swap, to_node, from_node), np.where(swap, from_node, to_node), way_id
+    order = np.lexsort(keys)
+    group = np.cumsum(run_starts(*(key[order] for key in keys)))
+    ambiguous = from_node == to_node
+    ambiguous[order] |= np.bincount(group)[group] > 1
+    return ambiguous
+
+
+def _measure(
+    lon_e7: np.ndarray, lat_e7: np.ndarray, point_road: np.ndarray, road_first_point: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's place in space and its distance along its road."""
+    xyz_cm = to_xyz_m(lon_e7 / 1e7, lat_e7 / 1e7)
+    xyz_cm *= 100
+    line_cm = np.sqrt(sum(np.diff(axis) ** 2 for axis in xyz_cm.T))
+    # Whole centimetres add up exactly, so a road's length does not depend on the other roads.
+    along_cm = run_bounds(np.maximum(np.rint(line_cm), SHORTEST_SEGMENT_M * 100).astype(np.int64))
+    offset_m = (along_cm - along_cm[road_first_point[:-1]][point_road]) / 100
+    return np.rint(xyz_cm, out=xyz_cm).astype(np.int32), offset_m.astype(np.float32)
+
+
+def _encode(texts: pa.ChunkedArray, rows: np.ndarray) -> tuple[pa.StringArray, np.ndarray]:
+    distinct = pc.unique(texts).sort()
+    return distinct, pc.index_in(texts, distinct).to_numpy()[rows]

@@ -1,0 +1,163 @@
+"""The road graph as flat arrays, and the one file that stores it."""
+
+import hashlib
+import uuid
+import zlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from roadlake.errors import InputError
+
+FORMAT_VERSION = 1
+_VERSION_KEY = b"roadlake.graph.version"
+_CHECKSUM_KEY = b"roadlake.graph.crc32"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RoadGraph:
+    """A *road* runs from junction to junction along one way, through two or more *points*.
+
+    A *segment* is a road in one driving direction, and a *turn* is a legal move from the end of
+    one segment to the start of another. Each kind is numbered from 0, and an array's prefix says
+    which number indexes it. An array named `a_first_b` has one extra entry: the `b`s of `a` number
+    `i` are `a_first_b[i]:a_first_b[i + 1]`. All arrays are read-only.
+    """
+
+    point_node: np.ndarray  # OSM node id
+    point_lon_e7: np.ndarray  # degrees × 10⁷
+    point_lat_e7: np.ndarray
+    point_xyz_cm: np.ndarray  # one row of `earth.to_xyz_m`, in whole centimetres
+    point_offset_m: np.ndarray  # along the road, from its first point
+    point_road: np.ndarray
+
+    road_first_point: np.ndarray
+    road_first_segment: np.ndarray  # the segment along the points, then any against them
+    road_way: np.ndarray  # OSM way id
+    road_highway: np.ndarray  # index into `highways`
+    road_name: np.ndarray  # index into `names`
+    road_restricted: np.ndarray  # open only to those with business there
+    road_tunnel: np.ndarray
+
+    segment_road: np.ndarray
+    segment_from_point: np.ndarray  # its shape is all points from this one...
+    segment_to_point: np.ndarray  # ...to this one inclusive, counting up or down
+    segment_opposite: np.ndarray  # the other direction of the road, or -1 if it is one-way
+    segment_length_m: np.ndarray  # above zero
+    segment_speed_mps: np.ndarray  # typical, from the limit or the class; never a measurement
+    segment_first_turn: np.ndarray
+
+    turn_segment: np.ndarray  # where it leads; a U-turn leads to the opposite segment
+    turn_angle_deg: np.ndarray  # 0 is straight on and 180 is straight back
+
+    bucket_first_line: np.ndarray  # the spatial index: see `grid`
+    line_point: np.ndarray
+
+    highways: pa.StringArray
+    names: pa.StringArray  # an empty name means none
+
+    def __post_init__(self) -> None:
+        for values in vars(self).values():
+            if isinstance(values, np.ndarray):
+                values.flags.writeable = False
+
+    @property
+    def segment_count(self) -> int:
+        return len(self.segment_road)
+
+
+# What the source map says. All else is computed from these, partly in floating point.
+_DEFINING_FIELDS = (
+    "point_node",
+    "point_lon_e7",
+    "point_lat_e7",
+    "road_first_point",
+    "road_first_segment",
+    "road_way",
+    "road_highway",
+    "road_name",
+    "road_restricted",
+    "road_tunnel",
+    "segment_speed_mps",
+    "segment_first_turn",
+    "turn_segment",
+    "highways",
+    "names",
+)
+_TEXT_FIELDS = ("highways", "names")
+_FLAG_FIELDS = ("road_restricted", "road_tunnel")
+
+
+def graph_id(graph: RoadGraph) -> str:
+    """A short name that depends on the roads alone, not on the file that they came from."""
+    digest = hashlib.sha256()
+    for name in _DEFINING_FIELDS:
+        digest.update(f"{name}:{len(getattr(graph, name))}:".encode())
+        digest.update(_content(getattr(graph, name)))
+    return digest.hexdigest()[:12]
+
+
+def write_graph(graph: RoadGraph, path: Path | str) -> None:
+    """Write an Arrow IPC file of one row, in which each array is a list."""
+    columns = {}
+    for name, values in vars(graph).items():
+        if name in _FLAG_FIELDS:
+            # Arrow packs booleans into bits, which NumPy could not map.
+            values = values.view(np.uint8)
+        flat = values if name in _TEXT_FIELDS else pa.array(values.ravel())
+        columns[name] = pa.LargeListArray.from_arrays([0, len(flat)], flat)
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CHECKSUM_KEY: _checksum(graph)}
+    batch = pa.record_batch(columns, metadata=metadata)
+    # Renamed into place, because overwriting would crash whoever has the old file mapped.
+    unfinished = Path(f"{path}.{uuid.uuid4().hex}.tmp")
+    try:
+        with pa.ipc.new_file(str(unfinished), batch.schema) as writer:
+            writer.write_batch(batch)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def read_graph(path: Path | str) -> RoadGraph:
+    """Map the file into memory, so that all processes share one copy."""
+    damaged = InputError(f"{path} is damaged or is not a road graph. Add the map again.")
+    try:
+        reader = pa.ipc.open_file(pa.memory_map(str(path)))
+        metadata = reader.schema.metadata or {}
+        if int(metadata[_VERSION_KEY]) > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer release. Upgrade roadlake.")
+        batch = reader.get_batch(0)
+        batch.validate(full=True)
+        graph = RoadGraph(**{field.name: _array(batch, field.name) for field in fields(RoadGraph)})
+    except FileNotFoundError:
+        raise InputError(f"The road graph {path} does not exist. Add the map again.") from None
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        raise damaged from error
+    # The matcher follows indices without checking them.
+    if metadata.get(_CHECKSUM_KEY) != _checksum(graph).encode():
+        raise damaged
+    return graph
+
+
+def _array(batch: pa.RecordBatch, name: str) -> np.ndarray | pa.StringArray:
+    values = batch[name].values
+    if name in _TEXT_FIELDS:
+        return values
+    if name in _FLAG_FIELDS:
+        return values.to_numpy().view(bool)
+    return values.to_numpy().reshape(-1, 3) if name == "point_xyz_cm" else values.to_numpy()
+
+
+def _content(values: np.ndarray | pa.StringArray) -> bytes | memoryview:
+    if isinstance(values, np.ndarray):
+        return values.data
+    return "\0".join(values.to_pylist()).encode()
+
+
+def _checksum(graph: RoadGraph) -> str:
+    checksum = 0
+    for values in vars(graph).values():
+        checksum = zlib.crc32(_content(values), checksum)
+    return f"{checksum:08x}"

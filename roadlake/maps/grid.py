@@ -1,0 +1,57 @@
+"""The spatial index: space is cut into cubes, and each cube is hashed to a bucket.
+
+A bucket lists the lines that touch its cubes. A line joins two neighbouring points of a road and
+is named by the first. Stored graphs hold the buckets, so these constants are part of their format.
+"""
+
+import numpy as np
+
+from roadlake.maps.runs import expand_runs, run_bounds, run_starts
+
+CUBE_BITS = 13  # 2¹³ cm, about 82 m
+X_STRIDE = 73_856_093
+Y_STRIDE = 19_349_663
+
+_PART_CM = 1 << (CUBE_BITS - 1)
+_PARTS_PER_BATCH = 500_000
+
+
+def index_lines(xyz_cm: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return `bucket_first_line` and `line_point`. The number of buckets is a power of two."""
+    spans_cm = np.abs(xyz_cm[lines + 1] - xyz_cm[lines]).max(axis=1)
+    parts = spans_cm // _PART_CM + 1
+    bounds = run_bounds(parts)
+    buckets = 1 << int(bounds[-1]).bit_length()
+    cuts = np.searchsorted(bounds, np.arange(_PARTS_PER_BATCH, bounds[-1], _PARTS_PER_BATCH))
+    entries = np.concatenate(
+        [
+            _entries(xyz_cm, some_lines, their_parts, buckets)
+            for some_lines, their_parts in zip(
+                np.split(lines, cuts), np.split(parts, cuts), strict=True
+            )
+        ]
+    )
+    entries.sort()
+    sizes = np.bincount(entries >> 32, minlength=buckets)
+    return run_bounds(sizes).astype(np.uint32), entries.astype(np.int32)
+
+
+def _entries(xyz_cm: np.ndarray, lines: np.ndarray, parts: np.ndarray, buckets: int) -> np.ndarray:
+    """Distinct `bucket << 32 | line`. A part is so short that its box has its corners' cubes."""
+    which, part = expand_runs(parts)
+    line = lines[which].astype(np.int64)
+    origin = xyz_cm[line].astype(np.int64)
+    span = xyz_cm[line + 1] - origin
+    ends = [
+        (origin + span * (part + end)[:, None] // parts[which, None]) >> CUBE_BITS for end in (0, 1)
+    ]
+    entries = np.concatenate(
+        [
+            ((x[:, 0] * X_STRIDE + y[:, 1] * Y_STRIDE + z[:, 2]) & (buckets - 1)) << 32 | line
+            for x in ends
+            for y in ends
+            for z in ends
+        ]
+    )
+    entries.sort()
+    return entries[run_starts(entries)]
