@@ -1,0 +1,50 @@
+"""The part of matching that another engine can replace: choosing roads for anchors."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from roadlake.maps.graph import RoadGraph
+from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY, STATE
+from roadlake.matching.kernels.heap import HEAP_ENTRY
+from roadlake.matching.kernels.records import LEG, STOP, network_of
+from roadlake.matching.kernels.transitions import LABEL, MOST_LABELS, STEP, Search
+from roadlake.matching.kernels.viterbi import OUT_OF_ROOM, Lattice, find_routes
+
+_SEGMENTS_PER_ANCHOR = 16  # a first guess
+
+
+class Routes(NamedTuple):
+    stops: np.ndarray  # a `records.STOP` for each anchor
+    legs: np.ndarray  # of `records.LEG`, route after route in driving order
+
+
+# Takes `records.ANCHOR`s: thinned, free of jumps, in order. It is called from several threads, and
+# its answer for a stretch must not depend on the other stretches.
+Engine = Callable[[RoadGraph, np.ndarray], Routes]
+
+
+def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> Routes:
+    """A hidden Markov model over the graph's segments."""
+    longest = int(np.bincount(anchors["stretch"], minlength=1).max())
+    search = Search(
+        step=np.zeros(1, STEP),
+        labels=np.empty(MOST_LABELS, LABEL),
+        heap=np.empty(MOST_LABELS, HEAP_ENTRY),
+        segment_label=np.empty(graph.segment_count, np.uint32),
+    )
+    stops = np.zeros(len(anchors), STOP)
+    room = _SEGMENTS_PER_ANCHOR
+    while True:
+        lattice = Lattice(
+            states=np.empty(longest * 2 * MOST_ROADS, STATE),
+            first_state=np.empty(longest + 1, np.int64),
+            paths=np.empty(longest * room * MOST_ROADS, np.int32),
+            found=np.empty(MOST_ROADS, NEARBY),
+        )
+        legs = np.empty(len(anchors) * room, LEG)
+        count = find_routes(network_of(graph), anchors, lattice, search, stops, legs)
+        if count != OUT_OF_ROOM:
+            return Routes(stops, legs[:count])
+        room *= 4

@@ -1,0 +1,1 @@
+"""The compiled stages of matching: anchors, candidates, transitions, Viterbi, path, timing."""

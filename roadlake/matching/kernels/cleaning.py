@@ -1,0 +1,89 @@
+"""Judge a trace before matching it: impossible positions, noise, and the worth of its headings.
+
+`rows` lists fixes by their number, in time order.
+"""
+
+import math
+
+import numpy as np
+
+from roadlake.matching.kernels.candidates import SEARCH_RADIUS_M, nearby_roads, nearest_m
+from roadlake.matching.kernels.compiling import compiled, inlined
+from roadlake.matching.kernels.geometry import distance_m
+from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record
+
+JUMP_SLACK_M = 150.0  # noise, and clocks that count whole seconds
+LONGEST_EXCURSION = 30  # fixes
+LONGEST_LOOSE_END = 4  # fixes
+
+USUAL_NOISE_M = 8.0
+USUAL_NOISE_WEIGHT = 3  # as much as this many samples
+NOISE_SAMPLES = 16
+LEAST_NOISE_M = 5.0
+
+
+@inlined
+def _is_jump(a: Record, b: Record) -> bool:
+    return distance_m(a, b) > TOP_SPEED_MPS * abs(b.time_ms - a.time_ms) / 1000 + JUMP_SLACK_M
+
+
+@compiled
+def drop_jumps(fixes: np.ndarray, rows: np.ndarray) -> None:
+    """Replace by -1 the rows of fixes that leave the trace at an impossible speed."""
+    # The trace is believed where it moves longest without a jump, and judged outwards from there.
+    trusted = moves = most_moves = 0
+    for i in range(1, len(rows)):
+        before, fix = fixes[rows[i - 1]], fixes[rows[i]]
+        moves = 0 if _is_jump(before, fix) else moves + (before.x != fix.x)
+        if moves > most_moves:
+            trusted, most_moves = i, moves
+    for step, end in ((1, len(rows)), (-1, -1)):
+        good = trusted
+        while good + step != end:
+            resume = good + step
+            if _is_jump(fixes[rows[good]], fixes[rows[resume]]):
+                resume = _end_of_excursion(fixes, rows, good, step, end)
+                for i in range(good + step, resume, step):
+                    rows[i] = -1
+            if resume == end:
+                break
+            good = resume
+
+
+@inlined
+def _end_of_excursion(fixes: np.ndarray, rows: np.ndarray, good: int, step: int, end: int) -> int:
+    """Where the trace comes back. If it stays away, time was lost and its fixes are sound."""
+    left = abs(end - good) - 1
+    home = fixes[rows[good]]
+    for away in range(1, min(left, LONGEST_EXCURSION + 1)):
+        before, fix = fixes[rows[good + away * step]], fixes[rows[good + (away + 1) * step]]
+        if not _is_jump(home, fix) and distance_m(home, fix) < distance_m(before, fix):
+            return good + (away + 1) * step
+    return end if left <= LONGEST_LOOSE_END else good + step
+
+
+@compiled
+def estimate_noise_m(
+    network: Network, fixes: np.ndarray, rows: np.ndarray, found: np.ndarray
+) -> float:
+    """The standard deviation on each axis, from how far a sample of the fixes is from any road."""
+    total_m, weight = USUAL_NOISE_M * USUAL_NOISE_WEIGHT, USUAL_NOISE_WEIGHT
+    for i in range(0, len(rows), min(max(len(rows) // NOISE_SAMPLES, 3), 50)):
+        roads = nearby_roads(network, fixes[rows[i]], SEARCH_RADIUS_M, found)
+        if roads:
+            total_m += network.P[1] * nearest_m(found, roads)
+            weight += 1
+    return max(total_m / weight, network.P[2])
+
+
+@compiled
+def headings_follow_travel(fixes: np.ndarray, rows: np.ndarray) -> bool:
+    """Some devices send a constant, or a compass reading, in place of their course."""
+    along_m = travelled_m = 0.0
+    for i in range(1, len(rows)):
+        a, b = fixes[rows[i - 1]], fixes[rows[i]]
+        if b.heading_x != 0 or b.heading_y != 0:
+            dx, dy, dz = b.x - a.x, b.y - a.y, b.z - a.z
+            along_m += dx * b.heading_x + dy * b.heading_y + dz * b.heading_z
+            travelled_m += math.sqrt(dx * dx + dy * dy + dz * dz)
+    return along_m > 0.5 * travelled_m

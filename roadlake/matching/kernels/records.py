@@ -1,0 +1,118 @@
+"""The records that pass between the stages. Positions are those of `maps.earth`, in metres."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from roadlake.maps.graph import RoadGraph
+
+Record = Any  # one item of a structured array
+
+# Why a fix is unmatched. The numbers index `REASONS`.
+MATCHED, NO_POSITION, JUMP, OFF_ROAD, OUTLIER, ISOLATED = range(6)
+REASONS = (None, "no_position", "jump", "off_road", "outlier", "isolated")
+
+TOP_SPEED_MPS = 70.0  # no road vehicle gets from one fix to the next any faster
+P = np.zeros(40)  # TUNING
+
+
+def record(**fields: str) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+# `x` is NaN without a position; the heading vector and the accuracy are zero if unknown.
+FIX = record(
+    x="f8", y="f8", z="f8", time_ms="i8",
+    heading_x="f4", heading_y="f4", heading_z="f4", accuracy_m="f4",
+)  # fmt: skip
+
+# The fixes `first:end` of one vehicle. Results are wanted for `own_first:own_end`.
+TRACE = record(first="i8", own_first="i8", own_end="i8", end="i8")
+
+# Successive fixes that are too close to tell apart, as one position: `kept[first:end]`.
+# The anchors of one `stretch` have no long gap between them.
+ANCHOR = record(
+    x="f8", y="f8", z="f8", arrive_ms="i8", leave_ms="i8",
+    heading_x="f4", heading_y="f4", heading_z="f4", noise_m="f4",
+    first="i4", end="i4", trace="i4", stretch="i4",
+)  # fmt: skip
+
+# A segment of a route. It is whole, unless the vehicle turned round on it.
+LEG = record(segment="i4", entry_m="f4", exit_m="f4")
+
+# Where an anchor lies, unless it has a `reason`. The stops of one `route` share a stretch, and
+# the legs from its first stop's to its last's are connected.
+STOP = record(reason="i4", route="i4", leg="i4", offset_m="f4", confidence="f4")
+
+# The results: for each fix, each piece, and each segment of a piece.
+PLACE = record(reason="i1", segment="i4", offset_m="f4", distance_m="f4")
+PIECE = record(
+    trace="i4", fixes="i4", start_ms="i8", end_ms="i8", distance_m="f8",
+    confidence="f4", passages="i4", continues="?",
+)  # fmt: skip
+PASSAGE = record(
+    entry_ms="i8", exit_ms="i8", segment="i4",
+    entry_m="f4", exit_m="f4", measured_m="f4", measured_s="f4",
+)  # fmt: skip
+
+
+class Network(NamedTuple):
+    """The arrays of a `RoadGraph` that matching reads, in a form that Numba accepts."""
+
+    point_xyz_cm: np.ndarray
+    point_offset_m: np.ndarray
+    point_road: np.ndarray
+    road_first_segment: np.ndarray
+    road_restricted: np.ndarray
+    road_tunnel: np.ndarray
+    segment_road: np.ndarray
+    segment_from_point: np.ndarray
+    segment_to_point: np.ndarray
+    segment_opposite: np.ndarray
+    segment_length_m: np.ndarray
+    segment_speed_mps: np.ndarray
+    segment_first_turn: np.ndarray
+    turn_segment: np.ndarray
+    turn_angle_deg: np.ndarray
+    bucket_first_line: np.ndarray
+    line_point: np.ndarray
+    P: np.ndarray  # TUNING
+
+
+def network_of(graph: RoadGraph) -> Network:
+    return Network(*(getattr(graph, name, P) for name in Network._fields))
+
+
+P[:31] = [
+    4,
+    1.4,
+    5,
+    8,
+    2,
+    10,
+    0.5,
+    8,
+    0.2,
+    0.3,
+    20,
+    0.3,
+    0.3,
+    60,
+    10,
+    80,
+    4,
+    12,
+    20,
+    0,
+    0,
+    2,
+    0,
+    3,
+    8,
+    12,
+    1,
+    1.5,
+    3,
+    3,
+    1.2,
+]  # TUNING

@@ -1,0 +1,188 @@
+"""The cheapest way to each candidate of an anchor, from any earlier state, in one A* search.
+
+A step costs what its route is longer than the straight line, plus charges for turns and for
+unlikely roads. Those are counted in metres and divided by a scale that grows with the interval.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from roadlake.matching.kernels.anchors import PASSING_MS
+from roadlake.matching.kernels.cleaning import JUMP_SLACK_M
+from roadlake.matching.kernels.compiling import compiled, inlined, wide
+from roadlake.matching.kernels.geometry import distance_m, point_xyz_m
+from roadlake.matching.kernels.heap import pop, push
+from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record, record
+
+MOST_LABELS = 200_000  # a search that needs more gives up, and the route breaks
+
+# A way to the end of a segment from the state `source`, through the label `parent` or directly.
+LABEL = record(
+    segment="i4", parent="i4", source="i4", turned_round="?", outdated="?",
+    source_cost="f8", surplus_m="f8", charge_m="f8", spare_m="f8", cost="f8",
+)  # fmt: skip
+
+# The step being searched. Only states cheaper than `bound` matter.
+STEP = record(
+    per_m="f8", speed_mps="f8", tunnel_likely="?", least_to_come="f8", bound="f8", beam="f8",
+    labels="i8", queued="i8",
+)  # fmt: skip
+
+
+class Search(NamedTuple):
+    step: np.ndarray  # one STEP
+    labels: np.ndarray
+    heap: np.ndarray
+    # Believed only where that label names the segment in turn, so it never needs clearing.
+    segment_label: np.ndarray
+
+
+@inlined
+def seconds_between(a: Record, b: Record) -> float:
+    """From centre to centre, except for time spent standing."""
+    within_ms = min(a.leave_ms - a.arrive_ms, PASSING_MS) + min(
+        b.leave_ms - b.arrive_ms, PASSING_MS
+    )
+    return (b.arrive_ms - a.leave_ms + within_ms / 2) / 1000
+
+
+@inlined
+def begin_step(
+    network: Network, step: Record, before: Record, anchor: Record, targets: np.ndarray
+) -> float:
+    """Set the scales of a step, and return what its straight line would cost on a usual road."""
+    P = network.P
+    seconds, straight_m = seconds_between(before, anchor), distance_m(before, anchor)
+    step.per_m = 1 / (P[5] + P[6] * seconds + P[20] * anchor.noise_m)
+    step.speed_mps = straight_m / (seconds + 1)
+    step.labels = step.queued = 0
+    step.beam = P[7]
+    step.least_to_come = math.inf
+    for target in targets:
+        to_come = target.own_cost - target.distance_m * step.per_m
+        step.least_to_come = min(step.least_to_come, to_come)
+    return P[8] * straight_m * step.per_m
+
+
+@inlined
+def _charge_per_m(network: Network, step: Record, segment: int) -> float:
+    """Drivers prefer fast roads, and seldom go much faster than a road is meant for."""
+    P = network.P
+    speed_mps = network.segment_speed_mps[segment]
+    charge = P[9] * max(1 - speed_mps / P[10], 0.0)
+    charge += P[11] * max(step.speed_mps - speed_mps, 0.0) / (step.speed_mps + 1)
+    return charge + P[12] * network.road_restricted[network.segment_road[segment]]
+
+
+@inlined
+def _turn_charge_m(network: Network, step: Record, angle_deg: int) -> float:
+    P = network.P
+    if angle_deg == 180:
+        return P[13] + P[21] / step.per_m
+    return (P[14] + P[22] / step.per_m) * min(angle_deg / 90, 1.5) ** 2
+
+
+@compiled
+def add_source(
+    network: Network,
+    search: Search,
+    anchors: np.ndarray,
+    states: np.ndarray,
+    number: int,
+    cost: float,
+    targets: np.ndarray,
+) -> None:
+    """Let the search set out from a state: onwards, or after turning round on the spot."""
+    step, source = search.step[0], states[number]
+    before, anchor = anchors[source.anchor], anchors[targets[0].anchor]
+    straight_m = distance_m(before, anchor)
+    reach_m = TOP_SPEED_MPS * seconds_between(before, anchor) + JUMP_SLACK_M
+    segment, offset_m = wide(source.segment), np.float64(source.offset_m)
+    length_m = network.segment_length_m[segment]
+    for turned_round in (False, True):
+        turn_m = 0.0
+        if turned_round:
+            segment, offset_m = wide(network.segment_opposite[segment]), length_m - offset_m
+            turn_m = network.P[15] + network.P[23] / step.per_m
+            if segment < 0:
+                return
+        per_m = _charge_per_m(network, step, segment)
+        for target in targets:
+            ahead_m = target.offset_m - offset_m
+            # Noise can move a fix a little way back.
+            if target.segment == segment and -network.P[16] * anchor.noise_m <= ahead_m <= reach_m:
+                charge_m = abs(ahead_m - straight_m) + turn_m + per_m * abs(ahead_m)
+                _offer(step, target, cost + charge_m * step.per_m, number, -1, turned_round)
+        rest_m = length_m - offset_m
+        label = search.labels[step.labels]
+        label.segment, label.parent, label.source = segment, -1, number
+        label.source_cost, label.turned_round = cost, turned_round
+        label.surplus_m, label.spare_m = rest_m - straight_m, reach_m - rest_m
+        label.charge_m = turn_m + per_m * rest_m
+        _enqueue(network, search, anchor)
+
+
+@compiled
+def reach_targets(network: Network, search: Search, anchor: Record, targets: np.ndarray) -> None:
+    step, labels = search.step[0], search.labels
+    while step.queued and search.heap[0].key < step.bound:
+        number = pop(search.heap, step.queued)
+        step.queued -= 1
+        label = labels[number]
+        if label.outdated:
+            continue
+        first_turn = network.segment_first_turn[label.segment]
+        for turn in range(first_turn, network.segment_first_turn[label.segment + 1]):
+            if step.labels == len(labels):
+                return
+            segment = wide(network.turn_segment[turn])
+            charge_m = label.charge_m + _turn_charge_m(network, step, network.turn_angle_deg[turn])
+            per_m = _charge_per_m(network, step, segment)
+            for target in targets:
+                if target.segment == segment and target.offset_m <= label.spare_m:
+                    total_m = abs(label.surplus_m + target.offset_m) + charge_m
+                    cost = label.source_cost + (total_m + per_m * target.offset_m) * step.per_m
+                    _offer(step, target, cost, label.source, number, label.turned_round)
+            length_m = network.segment_length_m[segment]
+            onward = labels[step.labels]
+            onward.segment, onward.parent, onward.source = segment, number, label.source
+            onward.source_cost, onward.turned_round = label.source_cost, label.turned_round
+            onward.surplus_m, onward.spare_m = label.surplus_m + length_m, label.spare_m - length_m
+            onward.charge_m = charge_m + per_m * length_m
+            _enqueue(network, search, anchor)
+
+
+@inlined
+def _offer(
+    step: Record, target: Record, cost: float, source: int, label: int, turned_round: bool
+) -> None:
+    cost += target.own_cost
+    if cost < target.cost:
+        target.cost, target.previous, target.label = cost, source, label
+        target.restarts, target.turned_round = False, turned_round
+        step.bound = min(step.bound, cost + step.beam)
+
+
+@inlined
+def _enqueue(network: Network, search: Search, anchor: Record) -> None:
+    """Keep the label just written after the last one, if it can still lead anywhere."""
+    step = search.step[0]
+    label = search.labels[step.labels]
+    label.cost = label.source_cost + (label.surplus_m + label.charge_m) * step.per_m
+    known = search.segment_label[label.segment]
+    has_rival = known < step.labels and search.labels[known].segment == label.segment
+    if label.spare_m < 0 or (has_rival and search.labels[known].cost <= label.cost):
+        return
+    x, y, z = point_xyz_m(network, wide(network.segment_to_point[label.segment]))
+    to_go_m = math.sqrt((x - anchor.x) ** 2 + (y - anchor.y) ** 2 + (z - anchor.z) ** 2)
+    least_cost = label.cost + to_go_m * step.per_m + step.least_to_come
+    if least_cost < step.bound:
+        if has_rival:
+            search.labels[known].outdated = True
+        label.outdated = False
+        search.segment_label[label.segment] = step.labels
+        push(search.heap, step.queued, least_cost, step.labels)
+        step.labels += 1
+        step.queued += 1

@@ -1,0 +1,101 @@
+"""The shared traces whose true routes are known, and the score of a match against them."""
+
+import itertools
+import lzma
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from roadlake.fixes import FIXES, UTC_TIME
+from roadlake.maps.earth import to_xyz_m
+from roadlake.matching.paths import piece_nodes
+
+
+class Drives(NamedTuple):
+    map: object  # path
+    fixes: pa.Table
+    routes: dict  # for each vehicle, the pairs of OSM nodes that it drove, in order
+
+
+def fixes_table(vehicle_id, lon, lat, seconds, **optional):
+    columns = {
+        "vehicle_id": pa.array(vehicle_id).cast(pa.string()),
+        "lon": lon,
+        "lat": lat,
+        "timestamp": pa.array(np.rint(np.asarray(seconds) * 1000).astype(np.int64), UTC_TIME),
+    }
+    absent = {name: pa.nulls(len(lon), pa.float32()) for name in FIXES.names[4:]}
+    return pa.table(columns | absent | optional, schema=FIXES)
+
+
+def _read_csv(path):
+    return pyarrow.csv.read_csv(pa.BufferReader(lzma.decompress(path.read_bytes())))
+
+
+def read_fixes(path, vehicle="vehicle_id"):
+    table = _read_csv(path)
+    return fixes_table(*(table[name].to_numpy() for name in (vehicle, "lon", "lat", "timestamp")))
+
+
+def baltimore(data, interval_s):
+    name = f"baltimore-sim-{interval_s}s"
+    routes = {
+        str(row["vehicle_id"]): list(itertools.pairwise(map(int, row["osm_node_ids"].split())))
+        for row in _read_csv(data / f"truth/{name}.routes.csv.xz").to_pylist()
+    }
+    fixes = read_fixes(data / f"traces/{name}.csv.xz")
+    return [Drives(data / "osm/baltimore-car.osm.pbf", fixes, routes)]
+
+
+def kubicka(data, interval_s):
+    """Each track has its own map. Thinning keeps the first fix of each interval, and the last."""
+    tracks = []
+    for folder in sorted((data / "truth/kubicka").iterdir()):
+        track, arcs, route = (
+            np.loadtxt(next(folder.glob(f"*.{kind}.xz"))) for kind in ("track", "arcs", "route")
+        )
+        if interval_s > 1:
+            _, firsts = np.unique((track[:, 2] - track[0, 2]) // interval_s, return_index=True)
+            track = track[np.union1d(firsts, [len(track) - 1])]
+        pairs = list(map(tuple, (arcs[route.astype(int)].astype(int) + 1).tolist()))
+        fixes = fixes_table([folder.name] * len(track), *track.T.copy())
+        tracks.append(Drives(next(folder.glob("*.osm.pbf")), fixes, {folder.name: pairs}))
+    return tracks
+
+
+def matched_paths(graph, pieces):
+    """For each vehicle, the lists of OSM nodes that it was matched to."""
+    paths = {}
+    nodes = piece_nodes(graph, pieces).to_pylist()
+    for vehicle_id, path in zip(pieces["vehicle_id"].to_pylist(), nodes, strict=True):
+        paths.setdefault(vehicle_id, []).append(path)
+    return paths
+
+
+def node_positions(graph):
+    xyz_m = to_xyz_m(graph.point_lon_e7 / 1e7, graph.point_lat_e7 / 1e7)
+    return dict(zip(graph.point_node.tolist(), xyz_m.tolist(), strict=True))
+
+
+def mismatch_m(positions, routes, paths):
+    """Newson and Krumm's route mismatch: metres wrongly added or missed, and true metres.
+
+    The first and last true pair of nodes are only partly driven, and count for neither.
+    """
+
+    def metres(pairs):
+        return sum(count * math.dist(positions[a], positions[b]) for (a, b), count in pairs.items())
+
+    wrong_m = true_m = 0
+    for vehicle_id, route in routes.items():
+        true, ends = Counter(route[1:-1]), Counter([route[0], route[-1]])
+        found = Counter(
+            pair for path in paths.get(vehicle_id, []) for pair in itertools.pairwise(path)
+        )
+        wrong_m += metres(found - true - ends) + metres(true - found)
+        true_m += metres(true)
+    return np.array([wrong_m, true_m])
