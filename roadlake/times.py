@@ -30,8 +30,6 @@ _LOOSE = (
     r"(?:\[[\w/+-]+\])?$"
 )
 
-Column = pa.Array | pa.ChunkedArray
-
 
 class ParsedTimes(NamedTuple):
     """For each value, either its time or one of the problems above; the other is null."""
@@ -41,7 +39,7 @@ class ParsedTimes(NamedTuple):
 
 
 def parse_times(
-    values: Column, unit: str | None = None, timezone: str | None = None
+    values: pa.Array | pa.ChunkedArray, unit: str | None = None, timezone: str | None = None
 ) -> ParsedTimes:
     """Each value is read by itself, so its neighbours never change the result.
 

@@ -44,7 +44,10 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(self, values: pa.BinaryArray) -> Decoded:
-        """Values are neither null nor empty. A bad one is rejected; only an outage raises."""
+        """Values are neither null nor empty. A bad one is rejected; only an outage raises.
+
+        For an empty batch, a codec that knows its schema beforehand gives one empty part.
+        """
 
     @abstractmethod
     def event_times(self, table: pa.Table) -> pa.TimestampArray:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from roadlake.codecs.settings import PLUGIN_PREFIX, CodecSettings, RegistrySettings
 from roadlake.errors import SettingsError
-from roadlake.plugins import plugin_source
+from roadlake.plugins import load_plugin, plugin_source
 
 if TYPE_CHECKING:
     from roadlake.codecs.base import Codec
@@ -17,9 +17,34 @@ def open_codec(
     settings: CodecSettings, project_dir: Path, registry: RegistrySettings | None = None
 ) -> "Codec":
     # Codecs are imported here, so that a layer loads only the libraries that it needs.
-    from roadlake.codecs.gps import PRESETS, GpsCodec
+    match settings.codec:
+        case "gps" | "traccar":
+            from roadlake.codecs.gps import PRESETS, GpsCodec
 
-    return GpsCodec(settings.fields, PRESETS[settings.codec])
+            return GpsCodec(settings.fields, PRESETS[settings.codec])
+        case "json":
+            from roadlake.codecs.documents import JsonCodec
+
+            return JsonCodec(settings.fields)
+        case "avro":
+            from roadlake.codecs.avro import AvroCodec
+
+            schema = _schema(settings, project_dir) if settings.schema_file else None
+            return AvroCodec(settings.fields, schema, registry)
+        case "protobuf":
+            from roadlake.codecs.protobuf import ProtobufCodec, find_message
+
+            descriptor = find_message(_schema(settings, project_dir), settings.message or "")
+            return ProtobufCodec(settings.fields, descriptor)
+        case "sdii":
+            from roadlake.codecs.sdii import SdiiCodec
+
+            return SdiiCodec()
+        case _:
+            from roadlake.codecs.documents import FunctionCodec
+
+            function = load_plugin(settings.codec.removeprefix(PLUGIN_PREFIX), project_dir)
+            return FunctionCodec(settings.fields, function)
 
 
 def codec_fingerprint(settings: CodecSettings, project_dir: Path) -> str:

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from roadlake.codecs.base import Codec, Decoded, Part, Positions
 from roadlake.codecs.json_fields import Piece, Wanted, read_fields
+from roadlake.codecs.messages import concatenated
 from roadlake.codecs.paths import steps_of
 from roadlake.codecs.settings import FieldSettings, split_extra
 from roadlake.codecs.values import measures, to_bool, to_float, to_int, to_text, within
@@ -16,6 +17,7 @@ from roadlake.times import NO_ZONE, parse_times
 
 _NAMES = ("vehicle_id", "lon", "lat", "timestamp", "heading", "speed", "accuracy")
 _CONVERSIONS = {"string": to_text, "int": to_int, "float": to_float, "bool": to_bool}
+_TYPES = {"string": pa.string(), "int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 
 PRESETS = {
     "gps": FieldSettings.model_validate({name: name for name in _NAMES}),
@@ -43,17 +45,21 @@ class GpsCodec(Codec):
             Wanted(steps_of(getattr(self._fields, name)), "id" if name == "vehicle_id" else "float")
             for name in _NAMES
         ] + [Wanted(steps_of(path), kind) for path, kind in self._extras.values()]
+        extra_types = [(name, _TYPES[kind]) for name, (_, kind) in self._extras.items()]
+        self._schema = pa.schema([*FIXES, *extra_types])
         self.fix_columns = (*FIXES.names, *(["valid"] if valid else []))
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
+        if not len(values):
+            return Decoded([Part(np.arange(0), self._schema.empty_table())], {})
         pieces, rejected = read_fields(values, self._wanted)
         parts = [part for piece in pieces if len((part := self._convert(piece, rejected)).rows)]
-        if len(parts) > 1:
-            rows = np.concatenate([part.rows for part in parts])
-            order = np.argsort(rows, kind="stable")
-            table = pa.concat_tables([part.table for part in parts])
-            parts = [Part(rows[order], table.take(order))]
-        return Decoded(parts, rejected)
+        return Decoded(concatenated(parts), rejected)
+
+    def from_fixes(self, fixes: pa.Table) -> pa.Table:
+        """Imported fixes in the columns of decoded ones."""
+        extras = [pa.nulls(len(fixes), self._schema.field(name).type) for name in self._extras]
+        return pa.table([*fixes.cast(FIXES).columns, *extras], schema=self._schema)
 
     def _convert(self, piece: Piece, rejected: dict[int, str]) -> Part:
         """The piece's sound rows; the others are added to `rejected`."""
@@ -84,7 +90,7 @@ class GpsCodec(Codec):
                 places = pc.indices_nonzero(faulty).to_numpy()
                 rejected.update(dict.fromkeys(piece.rows[places[sound[places]]].tolist(), reason))
                 sound[places] = False
-        table = pa.table(columns, names=[*FIXES.names, *self._extras])
+        table = pa.table(columns, schema=self._schema)
         return Part(piece.rows[sound], table if sound.all() else table.filter(sound))
 
     def event_times(self, table: pa.Table) -> pa.TimestampArray:
@@ -96,13 +102,13 @@ class GpsCodec(Codec):
         return Positions(rows, lon[rows], lat[rows])
 
     def attribute(self, table: pa.Table, name: str) -> pa.Array:
-        known = [*FIXES.names, *self._extras]
+        known = self._schema.names
         if name not in known:
             raise SettingsError(
                 f"The layer's fixes have no column {name!r}. Name it under `fields.extra`, "
                 f"or {suggestion(name, known)}"
             )
-        if name not in table.column_names:  # in imported files, and those older than the setting
+        if name not in table.column_names:  # the file is older than the setting
             return pa.nulls(table.num_rows)
         return table[name].combine_chunks()
 

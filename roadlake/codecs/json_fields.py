@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from roadlake.codecs.json_grammar import message_pattern, repeated_key_pattern
+from roadlake.codecs.json_grammar import UTF8_PATTERN, message_pattern, repeated_key_pattern
 from roadlake.codecs.messages import FRAME_BYTES, MAX_MESSAGE_BYTES, json_reader, read_each
 from roadlake.codecs.paths import Found, Steps, descend, is_index, scalar_text, value_at
 
@@ -136,6 +136,10 @@ def _screen(
 ) -> np.ndarray:
     nested = any(message.count(b"{") + message.count(b"[") > 1 for message in sample)
     fit = pc.match_substring_regex(values, message_pattern(layout, nested))
+    try:
+        values.cast(pa.string())
+    except pa.ArrowInvalid:
+        fit = pc.and_(fit, pc.match_substring_regex(values, UTF8_PATTERN))
     unique_keys = {
         key
         for field in wanted

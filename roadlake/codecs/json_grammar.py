@@ -1,7 +1,8 @@
-"""Regular expressions that pick out the messages which Arrow's JSON reader is sure to take.
+"""Regular expressions that pick out the messages which Arrow's JSON reader will take.
 
 The reader fails a whole batch for one bad message. These patterns may pass over a good message,
 which is then read by itself. They are for Arrow's RE2 on binary columns, so they match bytes.
+They must stay small: RE2 is fifteen times slower when a pattern outgrows its memory.
 """
 
 from collections.abc import Iterable
@@ -9,29 +10,30 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 _SPACE = r"[ \t\r\n]*"
-_UNESCAPED = r'[^"\\\x00-\x1f\x80-\xff]'
-_TAIL = r"[\x80-\xbf]"
-_MULTIBYTE = (
-    rf"[\xc2-\xdf]{_TAIL}|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef]{_TAIL}|\xed[\x80-\x9f]){_TAIL}"
-    rf"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3]{_TAIL}|\xf4[\x80-\x8f]){_TAIL}{_TAIL}"
-)
+_UNESCAPED = r'[^"\\\x00-\x1f]'
 _ESCAPE = r'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF][[:xdigit:]]|[dD][0-7])[[:xdigit:]]{2})'
-_STRING = f'"(?:{_UNESCAPED}|{_MULTIBYTE}|{_ESCAPE})*"'
-_INTEGER = r"-?(?:0|[1-9]\d{0,17})"
-_NUMBER = rf"(?:{_INTEGER}|[1-8]\d{{18}})(?:\.\d+)?(?:[eE][+-]?\d\d?)?"
-_SCALARS = {
+_STRING = f'"(?:{_UNESCAPED}|{_ESCAPE})*"'
+_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE](?:\+?\d\d?|-\d+))?"
+_SCALAR = f"{_STRING}|{_NUMBER}|true|false|null"
+_TYPED_SCALARS = {
     pa.string(): _STRING,
-    pa.int64(): rf"{_INTEGER}|[1-8]\d{{18}}",
+    pa.int64(): r"-?(?:0|[1-9]\d{0,17}|[1-8]\d{18})",
     pa.float64(): _NUMBER,
     pa.bool_(): "true|false",
 }
-# Each further level makes the pattern four times as long.
 _UNREAD_LEVELS = 3
+_TAIL = r"[\x80-\xbf]"
+
+UTF8_PATTERN = (
+    rf"^(?:[\x00-\x7f]|[\xc2-\xdf]{_TAIL}"
+    rf"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef]{_TAIL}|\xed[\x80-\x9f]){_TAIL}"
+    rf"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3]{_TAIL}|\xf4[\x80-\x8f]){_TAIL}{_TAIL})*$"
+)
 
 
 def message_pattern(layout: pa.StructType, nested_elsewhere: bool) -> str:
     """One JSON object whose keys in `layout`, where present, have the types given there."""
-    unread = _any_value(_UNREAD_LEVELS if nested_elsewhere else 0)
+    unread = _unread_value() if nested_elsewhere else _SCALAR
     return f"^{_SPACE}{_typed(layout, unread)}{_SPACE}$"
 
 
@@ -44,7 +46,7 @@ def _typed(kind: pa.DataType, unread: str) -> str:
     if pa.types.is_list(kind):
         return _sequence(r"\[", f"{_typed(kind.value_type, unread)}|null", r"\]")
     if not pa.types.is_struct(kind):
-        return _SCALARS[kind]
+        return _TYPED_SCALARS[kind]
     members = [
         _member(f'"{_literal(field.name.encode())}"', f"{_typed(field.type, unread)}|null")
         for field in kind
@@ -53,13 +55,16 @@ def _typed(kind: pa.DataType, unread: str) -> str:
     return _sequence(r"\{", "|".join([*members, _member(other_key, unread)]), r"\}")
 
 
-def _any_value(levels: int) -> str:
-    scalar = f"{_STRING}|{_NUMBER}|true|false|null"
-    if not levels:
-        return scalar
-    inner = _any_value(levels - 1)
-    objects = _sequence(r"\{", _member(f'"{_UNESCAPED}*"', inner), r"\}")
-    return "|".join([scalar, objects, _sequence(r"\[", inner, r"\]")])
+def _unread_value() -> str:
+    """Commas are checked one level down only, as each exact level is four times the size.
+
+    If a fault hides deeper, Arrow finds it, and the batch is read message by message.
+    """
+    inner = _SCALAR
+    for _ in range(_UNREAD_LEVELS - 1):
+        inner = rf"{_SCALAR}|[\[{{]{_SPACE}(?:(?:{inner}){_SPACE}(?:[,:]{_SPACE})?)*[\]}}]"
+    objects = _sequence(r"\{", _member(_STRING, inner), r"\}")
+    return "|".join([_SCALAR, objects, _sequence(r"\[", inner, r"\]")])
 
 
 def _member(key: str, value: str) -> str:

@@ -1,11 +1,15 @@
-"""What all codecs check in a single message: its size, its framing and, for JSON, its syntax."""
+"""Read messages one at a time, so that a bad one is rejected and the others go on."""
 
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
+
+from roadlake.codecs.base import Part
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 # Above the depth at which Arrow's JSON reader gives up, so that this limit alone decides.
@@ -76,3 +80,36 @@ def check_nesting(document: dict[str, Any]) -> None:
         if not level:
             return
     raise RejectedError(TOO_DEEP)
+
+
+def convert_sound(
+    items: dict[int, T], convert: Callable[[list[T]], pa.Table], rejected: dict[int, str]
+) -> list[Part]:
+    """Convert items together. Those that no column can hold are added to `rejected`."""
+    if not items:
+        return []
+    with suppress(ValueError, OverflowError):
+        return [Part(np.array(list(items)), convert(list(items.values())))]
+    if len(items) == 1:
+        rejected.update(dict.fromkeys(items, "the message holds a value that its type forbids"))
+        return []
+    pairs = list(items.items())
+    halves = dict(pairs[: len(pairs) // 2]), dict(pairs[len(pairs) // 2 :])
+    parts = [part for half in halves for part in convert_sound(half, convert, rejected)]
+    return concatenated(parts)
+
+
+def concatenated(parts: list[Part]) -> list[Part]:
+    """Parts of one schema as a single part."""
+    if len(parts) < 2:
+        return parts
+    return [joined([part.rows for part in parts], pa.concat_tables(part.table for part in parts))]
+
+
+def joined(rows: list[np.ndarray], table: pa.Table) -> Part:
+    """The part for a concatenated table, put back in the order of the batch."""
+    places = np.concatenate(rows)
+    if np.all(places[:-1] < places[1:]):
+        return Part(places, table)
+    order = np.argsort(places, kind="stable")
+    return Part(places[order], table.take(order))
