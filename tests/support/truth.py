@@ -12,7 +12,10 @@ import pyarrow.csv
 
 from roadlake.fixes import FIXES, UTC_TIME
 from roadlake.maps.earth import to_xyz_m
+from roadlake.maps.segments import segment_points
+from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_nodes
+from roadlake.matching.settings import MatchingSettings
 
 
 class Drives(NamedTuple):
@@ -99,3 +102,43 @@ def mismatch_m(positions, routes, paths):
         wrong_m += metres(found - true - ends) + metres(true - found)
         true_m += metres(true)
     return np.array([wrong_m, true_m])
+
+
+def true_paths(graph, truth):
+    """`Drives.routes` for a simulated fleet."""
+    routes = {}
+    truth = truth.sort_by([("vehicle_id", "ascending"), ("entered", "ascending")])
+    points, bounds = segment_points(graph, truth["segment"].to_numpy())
+    nodes = np.split(graph.point_node[points], bounds[1:-1])
+    for vehicle_id, segment_nodes in zip(truth["vehicle_id"].to_pylist(), nodes, strict=True):
+        routes.setdefault(vehicle_id, []).extend(itertools.pairwise(segment_nodes.tolist()))
+    return routes
+
+
+def speed_errors(graph, truth, speeds):
+    """For each segment that was driven and measured: relative error, length, true traversals."""
+
+    def per_segment(table, values):
+        return np.bincount(table["segment"], values, minlength=graph.segment_count)
+
+    elapsed_ms = truth["left"].cast(pa.int64()).to_numpy() - truth["entered"].cast(pa.int64())
+    true_m = per_segment(truth, truth["distance_m"])
+    true_s = per_segment(truth, elapsed_ms / 1000 - truth["parked_s"])
+    found_m, found_s = (per_segment(speeds, speeds[name]) for name in ("distance_m", "duration_s"))
+    both = (true_m > 0) & (true_s > 0) & (found_s > 0)
+    errors = (found_m[both] / found_s[both]) / (true_m[both] / true_s[both]) - 1
+    return errors, graph.segment_length_m[both], per_segment(truth, None)[both]
+
+
+def match_by_window(graph, fixes, minutes, threads=None):
+    """Match every window that has a fix."""
+    width_ms = minutes * 60_000
+    starts_ms = np.unique(fixes["timestamp"].cast(pa.int64()).to_numpy() // width_ms) * width_ms
+    settings = MatchingSettings(window=f"{minutes} min")
+    return match_windows(graph, fixes, starts_ms, settings, threads)
+
+
+def totals(pieces):
+    """Matched metres and seconds."""
+    start_ms, end_ms = (pieces[name].cast(pa.int64()).to_numpy() for name in ("start", "end"))
+    return np.array([pieces["distance_m"].to_numpy().sum(), (end_ms - start_ms).sum() / 1000])

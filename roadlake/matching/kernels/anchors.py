@@ -9,6 +9,7 @@ from roadlake.matching.kernels.records import ISOLATED, JUMP, NO_POSITION, Netwo
 
 NOISE_PER_ACCURACY = 0.66  # devices report the radius that holds 68% of fixes
 MOST_NOISE_M = 50.0
+ANCHOR_RADIUS_M = 8.0  # plus two deviations of the noise
 PASSING_MS = 8_000  # an anchor that lasts no longer was driven through
 
 # What is matched beyond the wanted fixes, so that neighbouring windows agree where they meet.
@@ -42,7 +43,7 @@ def choose_anchors(
                 end += 1
             if kept[first] < trace.own_end and kept[end - 1] >= trace.own_first:
                 noise_m = estimate_noise_m(network, fixes, kept[first:end], found)
-                made = _gather(fixes, kept, first, end, noise_m, anchors[count:], network.P)
+                made = _gather(fixes, kept, first, end, noise_m, anchors[count:])
                 low, high = _with_margins(anchors[count : count + made], kept, trace)
                 use_headings = headings_follow_travel(fixes, kept[first:end])
                 for i in range(high - low):
@@ -85,10 +86,9 @@ def _gather(
     end: int,
     noise_m: float,
     anchors: np.ndarray,
-    P: np.ndarray,
 ) -> int:
     """An anchor is the mean of its fixes, and takes more for as long as they stay near that."""
-    radius_m = P[3] + P[4] * noise_m
+    radius_m = ANCHOR_RADIUS_M + 2 * noise_m
     count = 0
     for i in range(first, end):
         fix = fixes[kept[i]]

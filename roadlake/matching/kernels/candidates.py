@@ -14,6 +14,7 @@ from roadlake.matching.kernels.records import Network, Record, record
 
 MOST_ROADS = 10
 SEARCH_RADIUS_M = 50.0
+NEAR_DEVIATIONS, FAR_DEVIATIONS = 5.0, 6.0
 WRONG_HEADING_COST = 3.0
 
 NEARBY = record(road="i8", point="i8", share="f8", squared_m2="f8")
@@ -91,9 +92,9 @@ def find_candidates(network: Network, anchor: Record, found: np.ndarray, states:
     """Write a state for each direction of each road that is near enough, and count them."""
     noise_m = np.float64(anchor.noise_m)
     # Most anchors are close to a road, and a small search is much the cheaper.
-    roads = nearby_roads(network, anchor, network.P[0] * noise_m, found)
+    roads = nearby_roads(network, anchor, NEAR_DEVIATIONS * noise_m, found)
     if nearest_m(found, roads) > 2 * noise_m:
-        roads = nearby_roads(network, anchor, max(SEARCH_RADIUS_M, 5 * noise_m), found)
+        roads = nearby_roads(network, anchor, max(SEARCH_RADIUS_M, FAR_DEVIATIONS * noise_m), found)
     count = 0
     for near in found[:roads]:
         distance_m = math.sqrt(near.squared_m2)

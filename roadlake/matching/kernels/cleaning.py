@@ -19,7 +19,10 @@ LONGEST_LOOSE_END = 4  # fixes
 USUAL_NOISE_M = 8.0
 USUAL_NOISE_WEIGHT = 3  # as much as this many samples
 NOISE_SAMPLES = 16
+NOISE_PER_ROAD_DISTANCE = 1.4  # 1.25 for a lone road, and more where there are others
 LEAST_NOISE_M = 5.0
+JITTER_SAMPLES, LEAST_JITTER_SAMPLES = 100, 12
+STRAIGHT_M = 80.0  # over longer distances, bends look like noise
 
 
 @inlined
@@ -71,9 +74,29 @@ def estimate_noise_m(
     for i in range(0, len(rows), min(max(len(rows) // NOISE_SAMPLES, 3), 50)):
         roads = nearby_roads(network, fixes[rows[i]], SEARCH_RADIUS_M, found)
         if roads:
-            total_m += network.P[1] * nearest_m(found, roads)
+            total_m += NOISE_PER_ROAD_DISTANCE * nearest_m(found, roads)
             weight += 1
-    return max(total_m / weight, network.P[2])
+    return max(total_m / weight, _jitter_m(fixes, rows), LEAST_NOISE_M)
+
+
+@inlined
+def _jitter_m(fixes: np.ndarray, rows: np.ndarray) -> float:
+    """Noise judged by how far fixes lie to the side of the line between their close neighbours.
+
+    Where streets are dense, even a noisy fix is near one of them, but this still shows.
+    """
+    log_sum, count = 0.0, 0
+    for i in range(1, len(rows) - 1, max(len(rows) // JITTER_SAMPLES, 1)):
+        a, fix, b = fixes[rows[i - 1]], fixes[rows[i]], fixes[rows[i + 1]]
+        chord_m = distance_m(a, b)
+        if 0 < chord_m < STRAIGHT_M:
+            along_m = (distance_m(a, fix) ** 2 - distance_m(b, fix) ** 2 + chord_m**2) / (
+                2 * chord_m
+            )
+            log_sum += math.log(max(distance_m(a, fix) ** 2 - along_m**2, 0.25)) / 2
+            count += 1
+    # The geometric mean, which corners hardly move, is about 0.7 deviations.
+    return math.exp(log_sum / count) / 0.7 if count >= LEAST_JITTER_SAMPLES else 0.0
 
 
 @compiled

@@ -11,15 +11,17 @@ from roadlake.matching.kernels.records import MATCHED, Network, Record, record
 
 SMOOTHING_MS = 2_500
 MOST_SMOOTHED = 12  # fixes on either side
-WAITING_MS = 12_000
+WAITING_MS, WAITING_DEVIATIONS = 12_000, 1.5
+END_DEVIATIONS = 2.0
 
 # `along_m` is always the distance from the start of the route.
 VERTEX = record(x="f8", y="f8", z="f8", along_m="f8")
 SPAN = record(start_m="f8", end_m="f8", start_typical_s="f8")
-# A fix on a route. `measured` is about the step that ends with it.
+# A fix on a route. `measured` is about the step that ends with it, and `cut_m` is how far the
+# fix lies beyond the end of the route.
 SAMPLE = record(
     row="i8", time_ms="i8", raw_m="f8", along_m="f8", typical_s="f8",
-    leg="i4", pooled_from="i4", noise_m="f4", confidence="f4", measured="?",
+    leg="i4", pooled_from="i4", cut_m="f4", noise_m="f4", confidence="f4", measured="?",
 )  # fmt: skip
 
 
@@ -161,8 +163,8 @@ def assign_legs(network: Network, legs: np.ndarray, spans: np.ndarray, samples: 
     """Put each sample on a leg. A place exactly at a junction is on the leg that ends there."""
     # Noise alone can put a route's first or last fix just round a corner.
     first_leg, last_leg = 0, len(legs) - 1
-    start_m = samples[0].along_m + network.P[26] * samples[0].noise_m
-    end_m = samples[-1].along_m - network.P[26] * samples[-1].noise_m
+    start_m = samples[0].along_m + END_DEVIATIONS * samples[0].noise_m
+    end_m = samples[-1].along_m - END_DEVIATIONS * samples[-1].noise_m
     while last_leg > 0 and spans[last_leg].start_m >= end_m:
         last_leg -= 1
     while first_leg < last_leg and spans[first_leg].end_m <= start_m:
@@ -171,9 +173,10 @@ def assign_legs(network: Network, legs: np.ndarray, spans: np.ndarray, samples: 
     leg = first_leg
     for i in range(len(samples)):
         sample = samples[i]
-        sample.along_m = min(max(sample.along_m, spans[first_leg].start_m), spans[last_leg].end_m)
+        within_m = min(max(sample.along_m, spans[first_leg].start_m), spans[last_leg].end_m)
+        sample.along_m, sample.cut_m = within_m, abs(sample.along_m - within_m)
         while spans[leg].end_m < sample.along_m:
-            if _waits_at(samples, i, spans[leg].end_m, network.P):
+            if _waits_at(samples, i, spans[leg].end_m):
                 break
             leg += 1
         span = spans[leg]
@@ -183,9 +186,9 @@ def assign_legs(network: Network, legs: np.ndarray, spans: np.ndarray, samples: 
 
 
 @inlined
-def _waits_at(samples: np.ndarray, first: int, junction_m: float, P: np.ndarray) -> bool:
+def _waits_at(samples: np.ndarray, first: int, junction_m: float) -> bool:
     """Move back a standstill that seems to be just past a junction: traffic waits before them."""
-    limit_m = junction_m + P[27] * samples[first].noise_m
+    limit_m = junction_m + WAITING_DEVIATIONS * samples[first].noise_m
     end = first
     while end < len(samples) and samples[end].along_m <= limit_m:
         end += 1

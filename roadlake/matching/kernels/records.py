@@ -13,7 +13,6 @@ MATCHED, NO_POSITION, JUMP, OFF_ROAD, OUTLIER, ISOLATED = range(6)
 REASONS = (None, "no_position", "jump", "off_road", "outlier", "isolated")
 
 TOP_SPEED_MPS = 70.0  # no road vehicle gets from one fix to the next any faster
-P = np.zeros(40)  # TUNING
 
 
 def record(**fields: str) -> np.dtype:
@@ -76,43 +75,7 @@ class Network(NamedTuple):
     turn_angle_deg: np.ndarray
     bucket_first_line: np.ndarray
     line_point: np.ndarray
-    P: np.ndarray  # TUNING
 
 
 def network_of(graph: RoadGraph) -> Network:
-    return Network(*(getattr(graph, name, P) for name in Network._fields))
-
-
-P[:31] = [
-    4,
-    1.4,
-    5,
-    8,
-    2,
-    10,
-    0.5,
-    8,
-    0.2,
-    0.3,
-    20,
-    0.3,
-    0.3,
-    60,
-    10,
-    80,
-    4,
-    12,
-    20,
-    0,
-    0,
-    2,
-    0,
-    3,
-    8,
-    12,
-    1,
-    1.5,
-    3,
-    3,
-    1.2,
-]  # TUNING
+    return Network(*(getattr(graph, name) for name in Network._fields))

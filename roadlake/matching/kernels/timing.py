@@ -12,6 +12,8 @@ STANDSTILL_M = 20.0
 # A fast step that is this much faster than the road and than both neighbours has lost time.
 SPIKE_RATIO = 1.8
 SPIKE_MPS = 22.0
+# How far the pace within a step may differ from its mean, and from that of its neighbours.
+MOST_SPEEDING_UP, MOST_SLOWING_DOWN, MOST_STRETCH = 4.0, 2.0, 1.3
 
 
 @inlined
@@ -49,7 +51,9 @@ def mark_measured(samples: np.ndarray, parking_ms: int) -> None:
             and speed_mps
             > SPIKE_RATIO * max(_speed_mps(samples, step - 1), _speed_mps(samples, step + 1))
         )
-        samples[step].measured = seconds > 0 and speed_mps <= FASTEST_MEASURED_MPS and not is_spike
+        is_whole = samples[step - 1].cut_m + samples[step].cut_m <= 0.05 * _metres(samples, step)
+        is_possible = seconds > 0 and speed_mps <= FASTEST_MEASURED_MPS and not is_spike
+        samples[step].measured = is_whole and is_possible
 
     last = marked = 0
     for first in range(len(samples)):
@@ -84,12 +88,12 @@ def _standing_s(samples: np.ndarray, step: int, cruise_mps: float, parking_ms: i
 
 
 @inlined
-def _pace(samples: np.ndarray, step: int, own_pace: float, P: np.ndarray) -> float:
+def _pace(samples: np.ndarray, step: int, own_pace: float) -> float:
     """Time taken over typical time in a neighbouring step, kept near that of the step itself."""
     if not (0 < step < len(samples) and samples[step].measured):
         return own_pace
     pace = _seconds(samples, step) / (_typical_s(samples, step) + 1e-9)
-    return min(max(pace, own_pace / P[28]), own_pace * P[29])
+    return min(max(pace, own_pace / MOST_SPEEDING_UP), own_pace * MOST_SLOWING_DOWN)
 
 
 @compiled
@@ -140,11 +144,10 @@ def _share_step(
 
     Time left over was spent waiting, which happens before junctions.
     """
-    P = network.P
     a, b = samples[step - 1], samples[step]
     seconds, metres = _seconds(samples, step), _metres(samples, step)
     own_pace = seconds / (_typical_s(samples, step) + 1e-9)
-    leaving, arriving = _pace(samples, step - 1, own_pace, P), _pace(samples, step + 1, own_pace, P)
+    leaving, arriving = _pace(samples, step - 1, own_pace), _pace(samples, step + 1, own_pace)
     between = min(leaving, arriving, own_pace)
 
     # No segment is crossed faster than can be measured; only the rest of the time is shared.
@@ -169,5 +172,5 @@ def _share_step(
             if leg < b.leg:
                 passage.exit_ms = min(a.time_ms + math.floor(elapsed_s * 1000 + 0.5), b.time_ms)
                 passages[leg - a.leg + 1].entry_ms = passage.exit_ms
-        scale = min(free_s / wanted_s, P[30])
+        scale = min(free_s / wanted_s, MOST_STRETCH)
         wait_s = (free_s - wanted_s * scale) / (b.leg - a.leg)

@@ -16,6 +16,23 @@ from roadlake.matching.kernels.geometry import distance_m, point_xyz_m
 from roadlake.matching.kernels.heap import pop, push
 from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record, record
 
+SCALE_M, SCALE_M_PER_S = 10.0, 0.75
+BEAM = 10.0  # what costs this much more than the best state is dropped
+BACKWARD_DEVIATIONS = 7.0
+
+# Charges for each metre driven.
+MAIN_ROAD_MPS = 60 / 3.6
+SLOW_ROAD_CHARGE = 0.25  # drivers prefer main roads,
+SPEEDING_CHARGE = 0.3  # seldom go much faster than a road is meant for,
+RESTRICTED_CHARGE = 0.2  # keep off private ones,
+OPEN_SKY_CHARGE = 0.1  # and lose their signal in tunnels
+USUAL_CHARGE = 0.2
+
+# Each manoeuvre has a charge in metres and a cost that does not shrink with the interval.
+TURN_M, TURN_COST = 8.0, 0.5  # for a right angle
+U_TURN_M, U_TURN_COST = 40.0, 1.5  # at a junction
+TURNING_ROUND_M, TURNING_ROUND_COST = 80.0, 4.5  # between junctions
+
 MOST_LABELS = 200_000  # a search that needs more gives up, and the route breaks
 
 # A way to the end of a segment from the state `source`, through the label `parent` or directly.
@@ -26,8 +43,8 @@ LABEL = record(
 
 # The step being searched. Only states cheaper than `bound` matter.
 STEP = record(
-    per_m="f8", speed_mps="f8", tunnel_likely="?", least_to_come="f8", bound="f8", beam="f8",
-    labels="i8", queued="i8",
+    per_m="f8", per_mps="f8", open_sky_charge="f8", turn_m_per_deg="f8",
+    least_to_come="f8", bound="f8", labels="i8", queued="i8",
 )  # fmt: skip
 
 
@@ -50,38 +67,39 @@ def seconds_between(a: Record, b: Record) -> float:
 
 @inlined
 def begin_step(
-    network: Network, step: Record, before: Record, anchor: Record, targets: np.ndarray
+    step: Record, before: Record, anchor: Record, interval_s: float, targets: np.ndarray
 ) -> float:
     """Set the scales of a step, and return what its straight line would cost on a usual road."""
-    P = network.P
     seconds, straight_m = seconds_between(before, anchor), distance_m(before, anchor)
-    step.per_m = 1 / (P[5] + P[6] * seconds + P[20] * anchor.noise_m)
-    step.speed_mps = straight_m / (seconds + 1)
+    step.per_m = 1 / (SCALE_M + SCALE_M_PER_S * seconds)
+    step.per_mps = (seconds + 1) / (straight_m + 1)
+    lost_signal = anchor.arrive_ms - before.leave_ms > 1000 * (3 * interval_s + 10)
+    step.open_sky_charge = OPEN_SKY_CHARGE if lost_signal else 0.0
+    step.turn_m_per_deg = (TURN_M + TURN_COST / step.per_m) / 90
     step.labels = step.queued = 0
-    step.beam = P[7]
     step.least_to_come = math.inf
     for target in targets:
         to_come = target.own_cost - target.distance_m * step.per_m
         step.least_to_come = min(step.least_to_come, to_come)
-    return P[8] * straight_m * step.per_m
+    return (USUAL_CHARGE + step.open_sky_charge) * straight_m * step.per_m
 
 
 @inlined
 def _charge_per_m(network: Network, step: Record, segment: int) -> float:
-    """Drivers prefer fast roads, and seldom go much faster than a road is meant for."""
-    P = network.P
-    speed_mps = network.segment_speed_mps[segment]
-    charge = P[9] * max(1 - speed_mps / P[10], 0.0)
-    charge += P[11] * max(step.speed_mps - speed_mps, 0.0) / (step.speed_mps + 1)
-    return charge + P[12] * network.road_restricted[network.segment_road[segment]]
+    speed_mps, road = network.segment_speed_mps[segment], network.segment_road[segment]
+    return (
+        SLOW_ROAD_CHARGE * min(max(MAIN_ROAD_MPS / speed_mps - 1, 0.0), 1.5)
+        + SPEEDING_CHARGE * max(1 - speed_mps * step.per_mps, 0.0)
+        + RESTRICTED_CHARGE * network.road_restricted[road]
+        + step.open_sky_charge * (not network.road_tunnel[road])
+    )
 
 
 @inlined
-def _turn_charge_m(network: Network, step: Record, angle_deg: int) -> float:
-    P = network.P
+def _turn_charge_m(step: Record, angle_deg: int) -> float:
     if angle_deg == 180:
-        return P[13] + P[21] / step.per_m
-    return (P[14] + P[22] / step.per_m) * min(angle_deg / 90, 1.5) ** 2
+        return U_TURN_M + U_TURN_COST / step.per_m
+    return step.turn_m_per_deg * min(angle_deg, 110)
 
 
 @compiled
@@ -105,14 +123,17 @@ def add_source(
         turn_m = 0.0
         if turned_round:
             segment, offset_m = wide(network.segment_opposite[segment]), length_m - offset_m
-            turn_m = network.P[15] + network.P[23] / step.per_m
+            turn_m = TURNING_ROUND_M + TURNING_ROUND_COST / step.per_m
             if segment < 0:
                 return
         per_m = _charge_per_m(network, step, segment)
         for target in targets:
             ahead_m = target.offset_m - offset_m
             # Noise can move a fix a little way back.
-            if target.segment == segment and -network.P[16] * anchor.noise_m <= ahead_m <= reach_m:
+            if (
+                target.segment == segment
+                and -BACKWARD_DEVIATIONS * anchor.noise_m <= ahead_m <= reach_m
+            ):
                 charge_m = abs(ahead_m - straight_m) + turn_m + per_m * abs(ahead_m)
                 _offer(step, target, cost + charge_m * step.per_m, number, -1, turned_round)
         rest_m = length_m - offset_m
@@ -138,7 +159,7 @@ def reach_targets(network: Network, search: Search, anchor: Record, targets: np.
             if step.labels == len(labels):
                 return
             segment = wide(network.turn_segment[turn])
-            charge_m = label.charge_m + _turn_charge_m(network, step, network.turn_angle_deg[turn])
+            charge_m = label.charge_m + _turn_charge_m(step, network.turn_angle_deg[turn])
             per_m = _charge_per_m(network, step, segment)
             for target in targets:
                 if target.segment == segment and target.offset_m <= label.spare_m:
@@ -162,7 +183,7 @@ def _offer(
     if cost < target.cost:
         target.cost, target.previous, target.label = cost, source, label
         target.restarts, target.turned_round = False, turned_round
-        step.bound = min(step.bound, cost + step.beam)
+        step.bound = min(step.bound, cost + BEAM)
 
 
 @inlined

@@ -14,6 +14,9 @@ from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
 from roadlake.matching.kernels.records import MATCHED, OFF_ROAD, OUTLIER, Network, Record
 from roadlake.matching.kernels.transitions import Search, add_source, begin_step, reach_targets
 
+BREAK_COST = 18.0
+RESTART_BEAM = 6.0  # what costs this much more than the best restart is dropped
+OUTLIER_COST = 12.0
 MOST_SKIPPED = 2  # anchors in a row
 OUT_OF_ROOM = -1
 
@@ -44,7 +47,7 @@ def find_routes(
             end += 1
         if not _forward(network, anchors[first:end], lattice, search):
             return OUT_OF_ROOM
-        _choose_states(lattice, stops[first:end], network.P)
+        _choose_states(lattice, stops[first:end])
         leg_count = _write_routes(network, lattice, stops[first:end], legs, leg_count)
         if leg_count == OUT_OF_ROOM:
             break
@@ -55,10 +58,11 @@ def find_routes(
 @compiled
 def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Search) -> bool:
     """Find the cost of every state worth keeping. False if `lattice.paths` is too small."""
-    P = network.P
-    OUTLIER_COST, BREAK_COST = P[17], P[18]
     states, first_state, step = lattice.states, lattice.first_state, search.step[0]
-    first_state[0] = path_end = layers = 0
+    interval_s = (
+        (anchors[-1].leave_ms - anchors[0].arrive_ms) / 1000 / (anchors[-1].end - anchors[0].first)
+    )
+    first_state[0] = path_end = layers = wide(0)
     best, best_cost = -1, 0.0  # of all ways to explain the anchors so far
     for number in range(len(anchors)):
         anchor, first = anchors[number], first_state[number]
@@ -68,7 +72,7 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
             continue
         targets = states[first : first + count]
         before = anchors[states[first - 1].anchor] if first else anchor
-        usual_cost = begin_step(network, step, before, anchor, targets)
+        usual_cost = begin_step(step, before, anchor, interval_s, targets)
         restart_from, restart_cost = best, best_cost + BREAK_COST + usual_cost
         if layers <= MOST_SKIPPED and layers * (OUTLIER_COST + usual_cost) < restart_cost:
             restart_from, restart_cost = -1, layers * (OUTLIER_COST + usual_cost)
@@ -76,13 +80,13 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
         for target in targets:
             target.anchor, target.previous, target.restarts = number, restart_from, True
             target.cost = restart_cost + target.own_cost
-            step.bound = min(step.bound, target.cost + P[24])
+            step.bound = min(step.bound, target.cost + RESTART_BEAM)
 
         skip_cost = 0.0
         for earlier in range(number - 1, max(number - 2 - MOST_SKIPPED, -1), -1):
             for source in range(first_state[earlier], first_state[earlier + 1]):
                 cost = states[source].cost + skip_cost
-                if skip_cost == 0 or cost < best_cost + P[19]:
+                if skip_cost == 0 or cost < best_cost:
                     add_source(network, search, anchors, states, source, cost, targets)
             if first_state[earlier] < first_state[earlier + 1]:
                 skip_cost += OUTLIER_COST + usual_cost
@@ -119,7 +123,7 @@ def _store_path(labels: np.ndarray, label: int, paths: np.ndarray, end: int) -> 
 
 
 @compiled
-def _choose_states(lattice: Lattice, stops: np.ndarray, P: np.ndarray) -> None:
+def _choose_states(lattice: Lattice, stops: np.ndarray) -> None:
     """Give each stop a reason or, for now in `leg`, its state in the cheapest sequence."""
     states, first_state = lattice.states, lattice.first_state
     chosen, least_cost, skipped = -1, math.inf, 0
@@ -128,7 +132,7 @@ def _choose_states(lattice: Lattice, stops: np.ndarray, P: np.ndarray) -> None:
         stops[number].reason = OUTLIER if has_states else OFF_ROAD
         if has_states and skipped <= MOST_SKIPPED:
             for state in range(first_state[number], first_state[number + 1]):
-                cost = states[state].cost + skipped * P[25]
+                cost = states[state].cost + skipped * BREAK_COST
                 if cost < least_cost:
                     chosen, least_cost = state, cost
             skipped += 1
