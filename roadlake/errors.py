@@ -27,3 +27,13 @@ class ConflictError(RoadlakeError):
 
 class MissingFileError(RoadlakeError):
     """Storage does not hold a file that was asked for."""
+
+
+class DamagedFileError(RoadlakeError):
+    """A file in storage is not what was written."""
+
+    def __init__(self, address: str, cause: str) -> None:
+        super().__init__(
+            f"{address} is damaged ({cause}).\n"
+            "Restore it from a backup; `roadlake verify` checks all the others."
+        )

@@ -207,6 +207,18 @@ class PostgisDatabase:
                 log.warning("PostGIS is in use; %d old days stay until a later run", len(expired))
                 raise psycopg.Rollback from None
 
+    def keep_sets(self, result_sets: list[str]) -> None:
+        """Drop the rows of all other sets, except the active one's."""
+        with transaction(self._connection, self._url):
+            others = self._connection.execute(
+                "SELECT result_set FROM roadlake.result_sets AS sets WHERE result_set <> ALL(%s) "
+                "AND set_key IS DISTINCT FROM (SELECT active_set FROM roadlake.state) "
+                "AND EXISTS (SELECT FROM roadlake.windows WHERE set_key = sets.set_key)",
+                [result_sets],
+            ).fetchall()
+        for (result_set,) in others:
+            self.keep_days(result_set, date.max)
+
     def _refuse_other_project(self) -> None:
         owner = first_value(self._connection, "SELECT project_id FROM roadlake.state")
         if owner != self._project_id:

@@ -103,7 +103,8 @@ class Fleet:
         )
 
     def _fixes(self, reports: np.ndarray) -> pa.Table:
-        columns = {name: reports[name] for name in ("lon", "lat", "timestamp")}
+        columns = {name: reports[name].round(6) for name in ("lon", "lat")}  # as trackers do
+        columns["timestamp"] = reports["timestamp"]
         columns["vehicle_id"] = self._vehicle_ids.take(reports["vehicle"])
         unreported = pa.nulls(len(reports))
         return pa.table([columns.get(name, unreported) for name in FIXES.names], schema=FIXES)

@@ -1,12 +1,11 @@
 import json
 
 import pyarrow as pa
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from roadlake.fixes import FIXES
-from roadlake.simulation.messages import to_messages
+from roadlake.codecs.gps_messages import to_messages
 
 FIX = st.fixed_dictionaries(
     {
@@ -18,10 +17,10 @@ FIX = st.fixed_dictionaries(
 )
 
 
-def test_a_message_has_six_decimals_and_unix_seconds():
+def test_a_message_has_unix_seconds_and_only_the_fields_that_are_known():
     fix = {"vehicle_id": "van", "lon": -8.61234567, "lat": 41.5, "timestamp": 1_761_436_800_000}
-    assert to_messages(pa.Table.from_pylist([fix], FIXES)).to_pylist() == [
-        b'{"vehicle_id":"van","lon":-8.612346,"lat":41.5,"timestamp":1761436800}'
+    assert to_messages(pa.Table.from_pylist([fix | {"speed_mps": 2.5}], FIXES)).to_pylist() == [
+        b'{"vehicle_id":"van","lon":-8.61234567,"lat":41.5,"timestamp":1761436800,"speed":2.5}'
     ]
 
 
@@ -33,4 +32,4 @@ def test_any_fixes_survive_as_json(fixes):
 
     for message, fix in zip(messages.to_pylist(), fixes, strict=True):
         expected = fix | {"timestamp": fix["timestamp"] / 1000}
-        assert json.loads(message) == pytest.approx(expected, abs=5.1e-7)
+        assert json.loads(message) == expected

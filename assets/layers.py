@@ -1,0 +1,135 @@
+"""The assets of one layer: `landing`, `archive` and `manifests`."""
+
+import uuid
+from collections.abc import Iterator
+
+import dagster as dg
+
+from assets.checks import accounted_for, nothing_lost
+from assets.partitions import cell_key, cell_of, cells_of, span_of, tiles_of
+from resources.project import ProjectResource
+from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to
+from roadlake.archive.landing import Landed, land
+from roadlake.archive.layer import Layer
+from roadlake.archive.settings import LayerSettings
+from roadlake.archive.totals import totals
+from roadlake.herd.manifests import manifest_path, write_manifest
+
+# A run that reported more would hold up the next landing. The sensor asks again for the rest.
+_CELLS_PER_RUN = 1000
+_INSTANCE_ID = "roadlake/instance_id"
+
+
+def landing_asset(name: str, settings: LayerSettings) -> dg.AssetsDefinition:
+    key = dg.AssetKey([name, "landing"])
+
+    @dg.asset(
+        key=key,
+        group_name=name,
+        kinds={"kafka"},
+        description="Every record of the topic, written once to its final file or the quarantine.",
+        metadata={"topic": settings.topic or "none", "codec": settings.codec},
+        check_specs=[
+            dg.AssetCheckSpec(check.__name__, asset=key, description=check.__doc__)
+            for check in (accounted_for, nothing_lost)
+        ],
+    )
+    def landing(project: ProjectResource) -> dg.MaterializeResult:
+        with project.open() as opened:
+            layer = opened.layer(name)
+            landed = land(layer, opened.kafka) if opened.is_streamed(name) else Landed()
+            counted, now_ms = totals(layer), layer.lake.catalog.now_ms()
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(f"{counted.read}-{counted.removed}"),
+            metadata={
+                "dagster/row_count": counted.rows,
+                "new_records": landed.rows,
+                "new_files": landed.files,
+                "newly_quarantined": landed.quarantined,
+                "quarantined": counted.quarantined,
+            },
+            check_results=[accounted_for(counted), nothing_lost(counted, now_ms)],
+        )
+
+    return landing
+
+
+def cell_assets(
+    name: str, settings: LayerSettings, days: dg.DailyPartitionsDefinition
+) -> dg.AssetsDefinition:
+    """They share a step, because Dagster skips a step whose upstream names its own partitions."""
+    archive = dg.AssetSpec(
+        [name, "archive"],
+        deps=[[name, "landing"]],
+        kinds={settings.format},
+        description="The records of one day and tile, in immutable files that the catalog lists.",
+        metadata={"index": ", ".join(map(str, settings.index))},
+        skippable=True,
+    )
+    manifests = dg.AssetSpec(
+        [name, "manifests"],
+        deps=[archive],
+        kinds={"json"},
+        description="A herd manifest.json beside the files of each day and tile.",
+        skippable=True,
+    )
+
+    @dg.multi_asset(
+        name=f"{name}__cells",
+        specs=[archive, manifests],
+        group_name=name,
+        partitions_def=cells_of(name, days),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        can_subset=True,
+    )
+    def cells(
+        context: dg.AssetExecutionContext, project: ProjectResource
+    ) -> Iterator[dg.AssetMaterialization]:
+        has_keys = context.has_partition_key or context.has_partition_key_range
+        asked = [cell_of(key) for key in context.partition_keys] if has_keys else None
+        with project.open() as opened:
+            layer = opened.layer(name)
+            unreported, undescribed = waiting_cells(layer, days, context.instance)
+            add_tiles = [tile for _, tile in unreported + undescribed]
+            context.instance.add_dynamic_partitions(str(tiles_of(name).name), sorted({*add_tiles}))
+            if archive.key in context.selected_asset_keys:
+                seen = [read_cell(layer, *place) for place in asked or unreported]
+                for cell in seen:
+                    yield _report(archive, cell, {"dagster/row_count": cell.rows})
+                if not context.instance.is_ephemeral:
+                    mark_seen(layer, "reported", seen)
+            if manifests.key in context.selected_asset_keys:
+                for cell in (write_manifest(layer, *place) for place in asked or undescribed):
+                    address = layer.lake.storage.uri(manifest_path(layer, cell))
+                    yield _report(manifests, cell, {"dagster/uri": address} if cell.changes else {})
+
+    return cells
+
+
+def waiting_cells(
+    layer: Layer, days: dg.DailyPartitionsDefinition, instance: dg.DagsterInstance
+) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+    """The cells whose changes Dagster has not heard of, and those whose manifest is stale."""
+    if not instance.is_ephemeral:
+        report_to(layer.lake, instance_id(instance))
+    return (
+        changed_cells(layer, "reported", span_of(days))[:_CELLS_PER_RUN],
+        changed_cells(layer, "described", span_of(days))[:_CELLS_PER_RUN],
+    )
+
+
+def instance_id(instance: dg.DagsterInstance) -> str:
+    """Random, and kept in the instance's own database."""
+    storage = instance.daemon_cursor_storage
+    if not storage.get_cursor_values({_INSTANCE_ID}):
+        storage.set_cursor_values({_INSTANCE_ID: uuid.uuid4().hex})
+    return storage.get_cursor_values({_INSTANCE_ID})[_INSTANCE_ID]
+
+
+def _report(asset: dg.AssetSpec, cell: Cell, metadata: dict) -> dg.AssetMaterialization:
+    return dg.AssetMaterialization(
+        asset.key,
+        partition=cell_key(cell.day, cell.tile),
+        metadata=metadata | {"files": len(cell.files), "bytes": cell.size},
+        tags={"dagster/data_version": str(cell.version)},
+    )

@@ -1,0 +1,122 @@
+"""The base map, and the day assets that turn fixes into matches, speeds and PostGIS rows."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+
+from assets.checks import plausible_speeds, share_matched
+from assets.partitions import day_period
+from resources.project import ProjectResource
+from roadlake.catalog.result_sets import Stage
+from roadlake.catalog.results import Results
+from roadlake.clock import Period, to_ms
+from roadlake.project import Project
+
+Totals = Counter[str]
+
+
+@dg.asset(group_name="roads", kinds={"openstreetmap"})
+def base_map(project: ProjectResource) -> dg.MaterializeResult:
+    """The active road graph: one row per directed segment from junction to junction."""
+    with project.open() as opened:
+        active = opened.maps.require_active()
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(active.id),
+        metadata={"dagster/row_count": active.segments, "name": active.name},
+    )
+
+
+def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
+    by_day: dict[str, Any] = {
+        "group_name": "roads",
+        "partitions_def": days,
+        "backfill_policy": dg.BackfillPolicy.single_run(),
+    }
+
+    @dg.asset(
+        deps=[dg.AssetKey([layer, "archive"]), base_map],
+        kinds={"parquet"},
+        check_specs=[_check_spec(share_matched, "matched_traces")],
+        **by_day,
+    )
+    def matched_traces(
+        context: dg.AssetExecutionContext, project: ProjectResource
+    ) -> dg.MaterializeResult:
+        """One row per unbroken path of a vehicle within a window."""
+        with project.open() as opened:
+            opened.maps.require_active()
+            windows = opened.matches.refresh(_period(context))
+            return _result(context, opened, "matched", windows, _of_matches, share_matched)
+
+    @dg.asset(
+        deps=[matched_traces],
+        kinds={"parquet"},
+        check_specs=[_check_spec(plausible_speeds, "road_speeds")],
+        **by_day,
+    )
+    def road_speeds(
+        context: dg.AssetExecutionContext, project: ProjectResource
+    ) -> dg.MaterializeResult:
+        """One row per directed road segment and window that a vehicle drove."""
+        with project.open() as opened:
+            windows = opened.speeds.refresh(_period(context))
+            return _result(context, opened, "measured", windows, _of_speeds, plausible_speeds)
+
+    @dg.asset(deps=[road_speeds], kinds={"postgres"}, **by_day)
+    def postgis_speeds(
+        context: dg.AssetExecutionContext, project: ProjectResource
+    ) -> dg.MaterializeResult:
+        """Speeds and traces behind the PostGIS views; with no database, a GeoPackage."""
+        with project.open() as opened:
+            windows = opened.loads.refresh(_period(context))
+            target = "PostGIS" if opened.settings.postgis else str(opened.geopackage)
+            return _result(context, opened, "loaded", windows, lambda _: {"target": target})
+
+    return [matched_traces, road_speeds, postgis_speeds]
+
+
+def _check_spec(check: Callable[..., dg.AssetCheckResult], asset: str) -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec(check.__name__, asset=asset, description=check.__doc__)
+
+
+def _period(context: dg.AssetExecutionContext) -> Period:
+    start, end = context.partition_time_window
+    return Period(to_ms(start), to_ms(end))
+
+
+def _result(
+    context: dg.AssetExecutionContext,
+    project: Project,
+    stage: Stage,
+    refreshed: int,
+    describe: Callable[[Totals], dict[str, Any]],
+    *checks: Callable[[Totals], dg.AssetCheckResult],
+) -> dg.MaterializeResult:
+    """Each day of a backfill gets its own counts."""
+    results = Results(project.lake, project.result_sets.require_active())
+    for day in context.partition_keys:
+        summary = results.summary(stage, day_period(day))
+        metadata = describe(summary.totals) | {"windows": summary.windows}
+        context.add_asset_metadata(metadata, partition_key=day)
+    summary = results.summary(stage, _period(context))
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(summary.version),
+        metadata={"windows_refreshed": refreshed},
+        check_results=[check(summary.totals) for check in checks],
+    )
+
+
+def _of_matches(totals: Totals) -> dict[str, Any]:
+    return {
+        "dagster/row_count": totals["pieces"],
+        "fixes": totals["fixes"],
+        "percent_matched": round(100 * totals["matched"] / max(totals["fixes"], 1), 1),
+        "kilometres": round(totals["distance_m"] / 1000, 1),
+    }
+
+
+def _of_speeds(totals: Totals) -> dict[str, Any]:
+    mean_kmh = 3.6 * totals["measured_m"] / (totals["measured_s"] or 1)
+    return {"dagster/row_count": totals["speeds"], "mean_speed_kmh": round(mean_kmh, 1)}

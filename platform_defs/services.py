@@ -1,0 +1,126 @@
+"""Run Dagster's UI and daemon for a project, and leave no process behind: `roadlake up`."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from typing import Self
+
+import httpx
+import psutil
+import yaml
+from filelock import FileLock, Timeout
+
+from assets.partitions import days_of
+from platform_defs.instance import INSTALL_FOLDER, dagster_home, fail_abandoned_runs, open_instance
+from roadlake.errors import ServiceError
+from roadlake.project import Project
+
+_LOOPBACK = "127.0.0.1"
+_STOP_PATIENCE_S = 5
+
+
+class DagsterServices:
+    """The UI has no login, so it binds loopback only."""
+
+    def __init__(self, project: Project, port: int) -> None:
+        self._project, self._port = project, port
+        self._home = dagster_home(project)
+        self._descendants: set[psutil.Process] = set()
+        self.url = f"http://{_LOOPBACK}:{port}"
+        self.log_path = self._home / "services.log"
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            instance = stack.enter_context(open_instance(self._project))
+            try:
+                stack.enter_context(FileLock(self._home / "services.lock", timeout=0))
+            except Timeout:
+                raise ServiceError("`roadlake up` is running for this project already.") from None
+            if not is_free(self._port):
+                raise ServiceError(f"Port {self._port} is in use. Choose another with --port.")
+            fail_abandoned_runs(instance)
+            stack.callback(fail_abandoned_runs, instance)
+            self._loaded = self._shape()
+            self._process = self._start()
+            stack.callback(self._stop)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def is_ready(self) -> bool:
+        self.watch()
+        try:
+            return httpx.get(f"{self.url}/server_info", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def reload_if_changed(self) -> None:
+        """Definitions are fixed when they load, but older days and new layers can arrive later."""
+        if (shape := self._shape()) != self._loaded:
+            reload = {"query": "mutation { reloadWorkspace { __typename } }"}
+            with suppress(httpx.TransportError):
+                if httpx.post(
+                    f"{self.url}/graphql", json=reload, timeout=120, trust_env=False
+                ).is_success:
+                    self._loaded = shape
+
+    def _shape(self) -> object:
+        with Project(self._project.folder) as project:
+            return days_of(project).start, project.settings.layers, project.settings.matching.layer
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # From the install folder, so that a user's own `assets.py` cannot shadow our package.
+        location = {
+            "module_name": "platform_defs",
+            "attribute": "defs",
+            "location_name": "roadlake",
+            "working_directory": str(INSTALL_FOLDER),
+        }
+        workspace = self._home / "workspace.yaml"
+        workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
+        command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(workspace)]
+        command += ["--host", _LOOPBACK, "--port", str(self._port), "--log-level", "warning"]
+        ours = {"DAGSTER_HOME": str(self._home), "ROADLAKE_PROJECT": str(self._project.folder)}
+        with self.log_path.open("wb") as log:
+            return subprocess.Popen(
+                command,
+                cwd=self._home,
+                env=os.environ | ours,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def watch(self) -> None:
+        """Call it regularly."""
+        self._remember_descendants()
+        if self._process.poll() is not None:
+            raise ServiceError(f"Dagster stopped by itself. {self.log_path} says why.")
+
+    def _remember_descendants(self) -> None:
+        """Once a parent has ended, its children can no longer be found through it."""
+        self._descendants = {process for process in self._descendants if process.is_running()}
+        with suppress(psutil.NoSuchProcess):
+            if self._process.poll() is None:
+                self._descendants.add(psutil.Process(self._process.pid))
+        for process in list(self._descendants):
+            with suppress(psutil.NoSuchProcess):
+                self._descendants.update(process.children(recursive=True))
+
+    def _stop(self) -> None:
+        """Runs need no gentle end: the engine survives being killed at any point."""
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            self._remember_descendants()
+            for process in self._descendants:
+                with suppress(psutil.NoSuchProcess):
+                    end(process)
+            psutil.wait_procs(list(self._descendants), timeout=_STOP_PATIENCE_S)
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_LOOPBACK, port)) != 0

@@ -1,0 +1,205 @@
+"""A batch is one change to a layer. `apply` makes all of it in one transaction, or none.
+
+Batches that bring new records are also kept in storage as JSON, so that a lost catalog can be
+rebuilt. Their fields are therefore a stored format: add to them, with defaults.
+"""
+
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from roadlake.catalog import windows
+from roadlake.catalog.database import in_chunks, insert_rows
+from roadlake.catalog.lake import Lake, Written
+from roadlake.catalog.schema import (
+    cells,
+    coverage,
+    files,
+    incidents,
+    index_entries,
+    positions,
+    sources,
+)
+from roadlake.clock import DAY_MS
+from roadlake.errors import ConflictError
+
+#: Source, partition, first offset, last offset, number of records.
+Span = tuple[str, int, int, int, int]
+
+_BLANK_ENTRY = dict.fromkeys(index_entries.c.keys())
+
+
+@dataclass(frozen=True)
+class Source:
+    source: str
+    name: str
+    identity: str = ""
+    #: The generation of the topic that this one follows.
+    closes: str | None = None
+
+
+@dataclass(frozen=True)
+class Move:
+    """Advance a partition, provided that the batch `after` was the last to move it."""
+
+    partition: int
+    after: str | None
+    next_offset: int
+    records: int = 0
+    seen_end: int = 0
+    checkpoints: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Incident:
+    message: str
+    lost_offsets: int = 0
+
+
+@dataclass(frozen=True)
+class ArchiveFile:
+    file: Written
+    key_set: str
+    schema_hash: str
+    memory_bytes: int
+    spans: list[Span]
+    entries: list[dict[str, Any]]
+    #: Hour, minutes and fixes, as in the catalog's `coverage`.
+    coverage: list[tuple[int, int, int]]
+
+
+@dataclass
+class Batch:
+    layer: str
+    definition: str
+    archived_at: int
+    #: `records` changes what the layer holds, `layout` only its files, `expiry` ends their life.
+    effect: Literal["records", "layout", "expiry"] = "records"
+    source: Source | None = None
+    moves: list[Move] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    adds: list[ArchiveFile] = field(default_factory=list)
+    drops: list[str] = field(default_factory=list)
+    #: Records leave the layer for good, so the counts need not balance.
+    removes: bool = False
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+
+def apply(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
+    now = lake.catalog.now_ms()
+    _move(tx, batch, now)
+    lake.drop(tx, batch.drops)
+    _balance(tx, batch)
+    _register(tx, lake, batch)
+    changed_cells, minutes = _reach(tx, [added.file.id for added in batch.adds] + batch.drops)
+    for chunk in in_chunks(batch.drops):
+        tx.execute(index_entries.delete().where(index_entries.c.file_id.in_(chunk)))
+        tx.execute(coverage.delete().where(coverage.c.file_id.in_(chunk)))
+    _touch_cells(tx, batch, changed_cells)
+    if batch.effect == "records":
+        windows.reopen(tx, batch.layer, minutes, now)
+    elif batch.effect == "expiry":
+        windows.seal(tx, batch.layer, minutes)
+
+
+def _move(tx: sa.Connection, batch: Batch, now: int) -> None:
+    if (source := batch.source) is None:
+        return
+    ours = {"layer": batch.layer, "source": source.source}
+    closed = tx.scalar(sa.select(sources.c.closed).filter_by(**ours))
+    if closed:
+        raise ConflictError("Another writer found that the topic was made anew.")
+    if closed is None:
+        described = {"name": source.name, "identity": source.identity, "closed": False}
+        tx.execute(sources.insert(), ours | described)
+        earlier = sources.update().filter_by(layer=batch.layer, source=source.closes)
+        tx.execute(earlier.values(closed=True))
+    stored = {row.partition: row for row in tx.execute(positions.select().filter_by(**ours))}
+    for move in batch.moves:
+        before = stored.get(move.partition)
+        if move.after != (before.batch if before else None):
+            raise ConflictError("Another writer archived the same records first.")
+        place = ours | {"partition": move.partition}
+        values = {
+            "next_offset": move.next_offset,
+            "seen_end": move.seen_end,
+            "checkpoints": move.checkpoints,
+            "records": move.records + (before.records if before else 0),
+            "batch": batch.id,
+            "moved_at": now,
+        }
+        if before:
+            tx.execute(positions.update().filter_by(**place), values)
+        else:
+            tx.execute(positions.insert(), place | values | {"removed": 0})
+    noticed = {"layer": batch.layer, "batch": batch.id, "at": now}
+    insert_rows(
+        tx, incidents, [noticed | vars(i) | {"number": n} for n, i in enumerate(batch.incidents)]
+    )
+
+
+def _balance(tx: sa.Connection, batch: Batch) -> None:
+    """Every record that was read or was in a dropped file is in a new one, or is removed."""
+    missing: Counter[tuple[str, int]] = Counter()
+    if batch.source:
+        missing.update({(batch.source.source, m.partition): m.records for m in batch.moves})
+    for chunk in in_chunks(batch.drops):
+        for spans in tx.scalars(sa.select(files.c.spans).where(files.c.id.in_(chunk))):
+            missing.update({(source, partition): rows for source, partition, _, _, rows in spans})
+    for added in batch.adds:
+        missing.subtract({(source, part): rows for source, part, _, _, rows in added.spans})
+    for (source, partition), rows in missing.items():
+        if rows < 0 or (rows and not batch.removes):
+            raise RuntimeError(f"a batch of {batch.layer} is off by {rows} records")
+        if rows:
+            place = {"layer": batch.layer, "source": source, "partition": partition}
+            tx.execute(
+                positions.update().filter_by(**place).values(removed=positions.c.removed + rows)
+            )
+
+
+def _register(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
+    entries, hours = [], []
+    for added in batch.adds:
+        lake.publish(
+            tx,
+            added.file,
+            definition=batch.definition,
+            archived_at=batch.archived_at,
+            key_set=added.key_set,
+            schema_hash=added.schema_hash,
+            memory_bytes=added.memory_bytes,
+            spans=added.spans,
+        )
+        ours = {"file_id": added.file.id, "layer": batch.layer}
+        entries += [_BLANK_ENTRY | e | ours | {"number": n} for n, e in enumerate(added.entries)]
+        hours += [ours | {"hour": h, "minutes": m, "fixes": n} for h, m, n in added.coverage]
+    insert_rows(tx, index_entries, entries)
+    insert_rows(tx, coverage, hours)
+
+
+def _reach(tx: sa.Connection, file_ids: list[str]) -> tuple[set[tuple[int, str]], set[int]]:
+    """The cells that these files are in, and the minutes that they have fixes for."""
+    days_and_tiles, minutes = set(), set()
+    for chunk in in_chunks(file_ids):
+        entries = sa.select(index_entries.c.window_start, index_entries.c.cell_tile)
+        for start, tile in tx.execute(entries.where(index_entries.c.file_id.in_(chunk))):
+            days_and_tiles.add((start - start % DAY_MS, tile))
+        hours = sa.select(coverage.c.hour, coverage.c.minutes).distinct()
+        for hour, mask in tx.execute(hours.where(coverage.c.file_id.in_(chunk))):
+            minutes.update(windows.minutes_in(hour, mask))
+    return days_and_tiles, minutes
+
+
+def _touch_cells(tx: sa.Connection, batch: Batch, changed: set[tuple[int, str]]) -> None:
+    new = {"version": 0, "changes": 1, "reported": 0, "described": 0, "compacted": 0}
+    raised = cells.update().values(
+        changes=cells.c.changes + 1, version=cells.c.version + int(batch.effect != "layout")
+    )
+    for day, tile in changed:
+        cell = {"layer": batch.layer, "day": day, "tile": tile}
+        if not tx.execute(raised.filter_by(**cell)).rowcount:
+            tx.execute(cells.insert(), cell | new)

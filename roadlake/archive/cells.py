@@ -1,0 +1,85 @@
+"""Cells: a layer's records of one day and tile, as Dagster and the manifests see them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from roadlake.archive.layer import Layer
+from roadlake.catalog.database import get_fact, set_fact
+from roadlake.catalog.lake import Lake
+from roadlake.catalog.schema import cells, files, index_entries, result_sets, windows
+from roadlake.clock import DAY_MS, Period
+
+#: Who follows the cells' changes: Dagster, the manifests or compaction.
+Follower = Literal["reported", "described", "compacted"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    day: int
+    tile: str
+    #: Rises when its records change; `changes` rises when its files do.
+    version: int
+    changes: int
+    files: list[sa.Row]
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+def changed_cells(layer: Layer, follower: Follower, days: Period) -> list[tuple[int, str]]:
+    """The day and tile of each cell that changed since the follower saw it, newest first."""
+    changed = (
+        sa.select(cells.c.day, cells.c.tile)
+        .where(cells.c.layer == layer.name, cells.c[follower] != cells.c.changes)
+        .where(cells.c.day >= days.start, cells.c.day < days.end)
+        .order_by(cells.c.day.desc(), cells.c.tile)
+    )
+    with layer.lake.catalog.read() as tx:
+        return [(day, tile) for day, tile in tx.execute(changed)]
+
+
+def first_day(lake: Lake) -> int | None:
+    """The oldest day that has a cell, or a window to match."""
+    with lake.catalog.read() as tx:
+        oldest = [tx.scalar(sa.select(sa.func.min(cells.c.day)))]
+        for set_id in tx.scalars(sa.select(result_sets.c.id)).all():
+            first = sa.select(sa.func.min(windows.c.start)).where(windows.c.result_set == set_id)
+            oldest.append(tx.scalar(first))
+    return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
+
+
+def report_to(lake: Lake, listener: str) -> None:
+    """Name who is told of changed cells. A new listener is told of all of them."""
+    with lake.catalog.read() as tx:
+        if get_fact(tx, "listener") == listener:
+            return
+    with lake.catalog.write() as tx:
+        set_fact(tx, "listener", listener)
+        tx.execute(cells.update().values(reported=0))
+
+
+def read_cell(layer: Layer, day: int, tile: str) -> Cell:
+    """A day and tile that never held a record gives an empty cell with no changes."""
+    file_ids = sa.select(index_entries.c.file_id).filter_by(layer=layer.name, cell_tile=tile)
+    in_day = index_entries.c.window_start.between(day, day + DAY_MS - 1)
+    with layer.lake.catalog.read() as tx:
+        cell = tx.execute(cells.select().filter_by(layer=layer.name, day=day, tile=tile)).first()
+        found = files.select().where(files.c.id.in_(file_ids.where(in_day)))
+        listed = list(tx.execute(found.order_by(files.c.archived_at, files.c.path)))
+    return Cell(day, tile, cell.version if cell else 0, cell.changes if cell else 0, listed)
+
+
+def mark_seen(layer: Layer, follower: Follower, seen: Iterable[Cell]) -> None:
+    """Stores what was seen even if that is older, so a slow writer's stale work is done again."""
+    with layer.lake.catalog.write() as tx:
+        for cell in seen:
+            update = cells.update().filter_by(layer=layer.name, day=cell.day, tile=cell.tile)
+            tx.execute(update.values({follower: cell.changes}))

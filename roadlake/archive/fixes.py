@@ -1,0 +1,53 @@
+"""A layer's fixes by the minute, whatever its codec and index."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.archive.formats import read_table
+from roadlake.archive.layer import Layer
+from roadlake.catalog.schema import coverage, files
+from roadlake.catalog.windows import minutes_in
+from roadlake.clock import HOUR_MS, MINUTE_MS, Period
+from roadlake.fixes import FIXES
+
+
+def fixes_per_minute(layer: Layer, period: Period) -> Counter[int]:
+    """An estimate from the catalog, for sizing batches."""
+    counts: Counter[int] = Counter()
+    for row in _coverage(layer, period):
+        minutes = minutes_in(row.hour, row.minutes)
+        counts.update(dict.fromkeys(minutes, -(-row.fixes // len(minutes))))
+    return counts
+
+
+def read_fixes(layer: Layer, minutes: set[int]) -> pa.Table:
+    """All fixes in the minutes that start at these times, across tiles."""
+    period = Period(min(minutes), max(minutes) + MINUTE_MS)
+    paths = {
+        row.path
+        for row in _coverage(layer, period)
+        if not minutes.isdisjoint(minutes_in(row.hour, row.minutes))
+    }
+    wanted = np.array(sorted(minutes)) // MINUTE_MS
+    tables = [FIXES.empty_table()]
+    for path in paths:
+        fixes = layer.codec.fixes(read_table(layer.lake, path, layer.codec.fix_columns))
+        minute = fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS
+        tables.append(fixes.filter(np.isin(minute, wanted)))
+    return pa.concat_tables(tables)
+
+
+def _coverage(layer: Layer, period: Period) -> list[sa.Row]:
+    with layer.lake.catalog.read() as tx:
+        layer.check_readable(tx)
+        return list(
+            tx.execute(
+                sa.select(coverage, files.c.path)
+                .join_from(coverage, files, files.c.id == coverage.c.file_id)
+                .where(coverage.c.layer == layer.name)
+                .where(coverage.c.hour > period.start - HOUR_MS, coverage.c.hour < period.end)
+            )
+        )

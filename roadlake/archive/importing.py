@@ -1,0 +1,144 @@
+"""Archive the rows of trace files, each once, and take a file back."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from roadlake.archive.batch import Move, Source
+from roadlake.archive.committing import commit, contents_of, new_batch
+from roadlake.archive.formats import read_table
+from roadlake.archive.landing import Landed
+from roadlake.archive.layer import Layer
+from roadlake.archive.placing import IMPORTED, Placed, place
+from roadlake.archive.rewriting import entries_of
+from roadlake.catalog.schema import positions
+from roadlake.catalog.snapshots import take_snapshot
+from roadlake.errors import ConflictError, InputError
+from roadlake.fixes import UTC_TIME
+from roadlake.streams.records import HEADERS, RAW
+from roadlake.tracefiles.files import TraceFile
+from roadlake.tracefiles.options import ReadOptions
+from roadlake.tracefiles.rows import Rows
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FileImport:
+    layer: Layer
+    file: TraceFile
+    source: Source
+
+    @classmethod
+    def of(cls, layer: Layer, file: TraceFile) -> "FileImport":
+        if not layer.settings.holds_single_fixes:
+            raise InputError(
+                f"Files of fixes can only go into a layer with the gps or traccar codec, and "
+                f"{layer.name} has {layer.settings.codec}. Send its messages with `stream put`."
+            )
+        return cls(layer, file, Source(IMPORTED + file.sha256(), file.name))
+
+    def rehearse(self, options: ReadOptions, skip_bad_rows: bool) -> Landed:
+        """What `run` would add. Raises for the first unreadable row, unless those are skipped."""
+        landed = Landed()
+        for rows, placed in self._placed(
+            options, self._position(), self.layer.lake.catalog.now_ms()
+        ):
+            if rows.problems and not skip_bad_rows:
+                first = min(rows.problems)
+                raise InputError(
+                    f"{self.file.place(rows.numbers[first])}: {rows.problems[first]}\n"
+                    "Nothing was imported. To set such rows aside in the quarantine, add "
+                    "--skip-bad-rows."
+                )
+            landed.count(placed)
+            log.info("%s: checked %d rows", self.file.name, landed.rows + landed.quarantined)
+        return landed
+
+    def run(self, options: ReadOptions) -> Landed:
+        """Goes on where an earlier import of the same content stopped."""
+        landed = Landed()
+        while True:
+            with suppress(ConflictError):
+                self._run(options, landed)
+                return landed
+
+    def undo(self) -> int:
+        """Remove the file's records, and return their number. It can then be imported anew."""
+        removed = 0
+        while holders := self._files_with_our_records():
+            for file in holders:
+                with suppress(ConflictError):
+                    removed += self._remove_from(file)
+        with self.layer.lake.catalog.write() as tx:
+            emptied = positions.c.records == positions.c.removed
+            rewound = {"next_offset": 0, "batch": new_batch(self.layer).id}
+            tx.execute(positions.update().filter_by(**self._place).where(emptied), rewound)
+        take_snapshot(self.layer.lake)  # Or a rebuilt catalog would bring the records back.
+        return removed
+
+    @property
+    def _place(self) -> dict[str, object]:
+        return {"layer": self.layer.name, "source": self.source.source, "partition": 0}
+
+    def _position(self) -> sa.Row | None:
+        with self.layer.lake.catalog.read() as tx:
+            self.layer.check_writable(tx)
+            return tx.execute(positions.select().filter_by(**self._place)).first()
+
+    def _run(self, options: ReadOptions, landed: Landed) -> None:
+        position, now = self._position(), self.layer.lake.catalog.now_ms()
+        after = position.batch if position else None
+        for rows, placed in self._placed(options, position, now):
+            move = Move(0, after, int(rows.numbers[-1]) + 1, len(rows.numbers))
+            batch = new_batch(self.layer, archived_at=now, source=self.source, moves=[move])
+            commit(self.layer, batch, contents_of(self.layer, placed))
+            after = batch.id
+            landed.count(placed)
+            log.info("%s: imported %d rows", self.file.name, landed.rows)
+
+    def _placed(
+        self, options: ReadOptions, position: sa.Row | None, now: int
+    ) -> Iterator[tuple[Rows, Placed]]:
+        for rows in self.file.batches(options):
+            done = int(np.searchsorted(rows.numbers, position.next_offset if position else 0))
+            if done < len(rows.numbers):
+                problems = {at - done: why for at, why in rows.problems.items() if at >= done}
+                rest = Rows(rows.fixes[done:], rows.numbers[done:], rows.originals[done:], problems)
+                yield rest, place(self.layer, self._records(rest, now), now, problems)
+
+    def _records(self, rows: Rows, now: int) -> pa.Table:
+        count = len(rows.numbers)
+        raw = [
+            pa.repeat(self.source.source, count),
+            np.zeros(count, np.int32),
+            rows.numbers,
+            pa.repeat(pa.scalar(now, UTC_TIME), count),
+            pa.nulls(count, pa.binary()),
+            rows.originals,
+            pa.nulls(count, HEADERS),
+        ]
+        return pa.table([*raw, *rows.fixes.columns], schema=pa.schema([*RAW, *rows.fixes.schema]))
+
+    def _files_with_our_records(self) -> list[sa.Row]:
+        with self.layer.lake.catalog.read() as tx:
+            self.layer.check_readable(tx)
+            found = tx.execute(self.layer.live_files("records", "quarantine"))
+            return [file for file in found if any(s[0] == self.source.source for s in file.spans)]
+
+    def _remove_from(self, file: sa.Row) -> int:
+        ours = sum(rows for source, *_, rows in file.spans if source == self.source.source)
+        contents = []
+        if ours < file.rows:
+            table = read_table(self.layer.lake, file.path)
+            others = table.filter(pc.not_equal(table["_source"], self.source.source))
+            contents.append((others, entries_of(self.layer, file.id)))
+        batch = new_batch(self.layer, archived_at=file.archived_at, drops=[file.id], removes=True)
+        commit(self.layer, batch, contents)
+        return int(ours)

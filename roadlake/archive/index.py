@@ -1,0 +1,223 @@
+"""A layer's index: each record's values for its attributes, and the records that share them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.archive.settings import RECEIVED, TILE_TYPES, VALUE_TYPES, IndexAttribute
+from roadlake.codecs.base import Codec
+from roadlake.streams.records import RAW
+from roadlake.tiles import Tiling
+
+MAX_KEYS_PER_RECORD = 1000
+MAX_TEXT_BYTES = 256
+#: Finer tiles are grouped by their parents, which keeps Dagster's partition pages quick.
+CELL_LEVEL = 8
+#: The cell of a layer that has no tile attribute.
+WHOLE_WORLD = "all"
+
+_ARROW_TYPES = {"string": pa.string(), "int": pa.int64(), "bool": pa.bool_()}
+
+#: A value for each attribute, in the order of the settings.
+Key = tuple[Any, ...]
+KeyFunction = Callable[[dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Values:
+    """Any number of values per record; `rows` is ascending and names each one's record."""
+
+    rows: np.ndarray
+    values: pa.Array
+
+
+@dataclass(frozen=True)
+class Group:
+    keys: list[Key]
+    table: pa.Table
+
+
+class Index:
+    def __init__(
+        self, attributes: Sequence[IndexAttribute], codec: Codec, keys: Mapping[str, KeyFunction]
+    ) -> None:
+        self.attributes = attributes
+        self.time = next(a for a in attributes if a.type == "timewindow")
+        self.tile = next((a for a in attributes if a.type in TILE_TYPES), None)
+        self._codec, self._key_functions = codec, keys
+
+    def values(self, attribute: IndexAttribute, table: pa.Table, faults: dict[int, str]) -> Values:
+        """A time window's values are exact times. Records that have none that fit join `faults`."""
+        if attribute.type == "timewindow":
+            return self._times(table, faults)
+        if attribute.type in TILE_TYPES:
+            positions = self._codec.positions(table)
+            placed = np.zeros(len(table), bool)
+            placed[positions.rows] = True
+            add_faults(faults, np.flatnonzero(~placed), f"no position for {attribute.name}")
+            tiles = tiling_of(attribute).ids(positions.lon, positions.lat)
+            return Values(positions.rows, pa.array(tiles))
+        if function := self._key_functions.get(attribute.name):
+            return _from_function(function, attribute, table, faults)
+        return _typed(_flattened(self._codec.attribute(table, attribute.name)), attribute, faults)
+
+    def group(
+        self, table: pa.Table, earliest_ms: int, latest_ms: int, faults: dict[int, str]
+    ) -> list[Group]:
+        """Split records by their set of keys. Those that end up in `faults` are in no group."""
+        codes, value_sets = [], []
+        key_counts = np.ones(len(table))
+        for attribute in self.attributes:
+            found = self.values(attribute, table, faults)
+            if attribute.type == "timewindow":
+                found = _windows(found, attribute.size, earliest_ms, latest_ms, faults)
+            code, sets = _value_sets(found, len(table))
+            key_counts *= np.array([len(values) for values in sets])[code]
+            codes.append(code)
+            value_sets.append(sets)
+        too_many = f"more than the limit of {MAX_KEYS_PER_RECORD} index keys"
+        add_faults(faults, np.flatnonzero(key_counts > MAX_KEYS_PER_RECORD), too_many)
+
+        order = np.lexsort(codes[::-1])
+        order = order[~np.isin(order, list(faults))]
+        ordered = table.take(order)
+        changes = np.flatnonzero(np.diff(np.stack(codes)[:, order], prepend=-1).any(axis=0))
+        return [
+            Group(
+                list(
+                    product(*(s[c[order[first]]] for s, c in zip(value_sets, codes, strict=True)))
+                ),
+                ordered.slice(first, end - first),
+            )
+            for first, end in zip(changes, [*changes[1:], len(order)], strict=False)
+        ]
+
+    def columns(self) -> Iterator[tuple[IndexAttribute, str]]:
+        """Each attribute with the column of the catalog's index entries that holds it."""
+        others = [a for a in self.attributes if a.type in VALUE_TYPES]
+        for attribute in self.attributes:
+            if attribute in others:
+                kind = "text" if attribute.type == "string" else "integer"
+                yield attribute, f"{kind}_{others.index(attribute)}"
+            else:
+                yield attribute, "window_start" if attribute == self.time else "tile"
+
+    def entry(self, key: Key) -> dict[str, Any]:
+        entry = {
+            column: int(value) if isinstance(value, bool) else value
+            for (_, column), value in zip(self.columns(), key, strict=True)
+        }
+        return entry | {"cell_tile": self._cell_tile(entry.get("tile", 0))}
+
+    def label(self, attribute: IndexAttribute, stored: Any) -> Any:
+        """A value from the catalog as people read it."""
+        if attribute.type in TILE_TYPES:
+            return tiling_of(attribute).label(stored)
+        return bool(stored) if attribute.type == "bool" and stored is not None else stored
+
+    def _cell_tile(self, tile: int) -> str:
+        if self.tile is None:
+            return WHOLE_WORLD
+        tiling = tiling_of(self.tile)
+        parent = int(tiling.parents(tile, min(tiling.level, CELL_LEVEL)))
+        return str(tiling.label(parent)).replace("/", "-")
+
+    def _times(self, table: pa.Table, faults: dict[int, str]) -> Values:
+        on_receipt = self.time.name.lower() == RECEIVED
+        times = _one_array(table["_received"] if on_receipt else self._codec.event_times(table))
+        missing = times.is_null().to_numpy(zero_copy_only=False)
+        add_faults(faults, np.flatnonzero(missing), f"no time for {self.time.name}")
+        return Values(np.flatnonzero(~missing), times.drop_null().cast(pa.int64()))
+
+
+def tiling_of(attribute: IndexAttribute) -> Tiling:
+    return Tiling("xyz" if attribute.type == "xyz" else "heretile", attribute.size)
+
+
+def add_faults(faults: dict[int, str], rows: np.ndarray, reason: str) -> None:
+    for row in rows.tolist():
+        faults.setdefault(row, reason)
+
+
+def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _windows(times: Values, width: int, earliest: int, latest: int, faults: dict) -> Values:
+    ms = times.values.to_numpy()
+    add_faults(faults, times.rows[ms > latest], "its time is more than a day ahead")
+    too_old = "its time is too far back; if that is right, set the layer's `earliest`"
+    add_faults(faults, times.rows[ms < earliest], too_old)
+    return Values(times.rows, pa.array(ms - ms % width))
+
+
+def _flattened(column: pa.Array) -> Values:
+    values, rows = _one_array(column), np.arange(len(column))
+    while pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
+        rows, values = np.repeat(rows, values.value_lengths().fill_null(0)), values.flatten()
+    return Values(rows[values.is_valid().to_numpy(zero_copy_only=False)], values.drop_null())
+
+
+def _typed(found: Values, attribute: IndexAttribute, faults: dict[int, str]) -> Values:
+    """Convert values to the attribute's type, and refuse those that the catalog cannot hold."""
+    wanted = _ARROW_TYPES[attribute.type]
+    values = _cast(found.values, wanted)
+    unfit = values.is_null()
+    reason = f"{attribute.name} is no {attribute.type}"
+    if attribute.type == "string":
+        long = pc.greater(pc.binary_length(values), MAX_TEXT_BYTES)
+        unfit = pc.or_(long, pc.match_substring(values, "\0")).fill_null(True)
+        reason += f" of at most {MAX_TEXT_BYTES} bytes without a NUL"
+    mask = unfit.to_numpy(zero_copy_only=False)
+    add_faults(faults, found.rows[mask], reason)
+    return Values(found.rows[~mask], values.filter(~mask))
+
+
+def _cast(values: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """Null where a value does not convert. Halving finds a few bad values among many quickly."""
+    try:
+        return values.cast(wanted)
+    except pa.ArrowException as error:
+        if len(values) <= 1 or isinstance(error, pa.ArrowNotImplementedError):
+            return pa.nulls(len(values), wanted)
+    half = len(values) // 2
+    return pa.concat_arrays([_cast(values[:half], wanted), _cast(values[half:], wanted)])
+
+
+def _from_function(
+    function: KeyFunction, attribute: IndexAttribute, table: pa.Table, faults: dict[int, str]
+) -> Values:
+    decoded = table.drop_columns(RAW.names)
+    records = (record for batch in decoded.to_batches(1000) for record in batch.to_pylist())
+    texts: list[list[str]] = []
+    for row, record in enumerate(records):
+        try:
+            result = function(record)
+        except Exception as error:  # Its message may quote the record, so only the type is kept.
+            faults.setdefault(row, f"the key function of {attribute.name}: {type(error).__name__}")
+            result = None
+        results = result if isinstance(result, list | tuple | set) else [result]
+        texts.append([str(value) for value in results if value is not None])
+    return _typed(_flattened(pa.array(texts, pa.list_(pa.string()))), attribute, faults)
+
+
+def _value_sets(found: Values, records: int) -> tuple[np.ndarray, list[list[Any]]]:
+    """The distinct sets of values, and for each record the number of its set."""
+    encoded = found.values.dictionary_encode()
+    distinct, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    if np.array_equal(found.rows, np.arange(records)):
+        return codes, [[value] for value in distinct]
+    # Each record's sorted codes, read as one binary value, stand for its set.
+    rows, codes = np.divmod(np.unique(found.rows * np.int64(len(distinct)) + codes), len(distinct))
+    offsets = 8 * np.searchsorted(rows, np.arange(records + 1))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(codes)]
+    sets = pa.Array.from_buffers(pa.large_binary(), records, buffers).dictionary_encode()
+    return sets.indices.to_numpy(), [
+        sorted(distinct[code] for code in np.frombuffer(packed, np.int64)) or [None]
+        for packed in sets.dictionary.to_pylist()
+    ]

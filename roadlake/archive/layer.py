@@ -1,0 +1,81 @@
+"""A layer: its settings, codec and index, and whether its files still agree with them."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from roadlake.archive.index import Index
+from roadlake.archive.settings import LayerSettings
+from roadlake.catalog.lake import Lake, is_live
+from roadlake.catalog.schema import files, layers
+from roadlake.clock import DAY_MS, start_of
+from roadlake.codecs.base import Codec
+from roadlake.codecs.choose import codec_fingerprint, open_codec
+from roadlake.codecs.settings import RegistrySettings
+from roadlake.errors import SettingsError
+from roadlake.plugins import load_plugin, plugin_source
+
+# Just short of 1,024 weeks, the step by which GPS receivers' dates roll back.
+_OLDEST_MS = 19 * 365 * DAY_MS
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    settings: LayerSettings
+    lake: Lake
+    project_dir: Path
+    registry: RegistrySettings | None
+
+    @cached_property
+    def codec(self) -> Codec:
+        return open_codec(self.settings, self.project_dir, self.registry)
+
+    @cached_property
+    def index(self) -> Index:
+        keys = {name: load_plugin(at, self.project_dir) for name, at in self.settings.keys.items()}
+        return Index(self.settings.index, self.codec, keys)
+
+    @cached_property
+    def definition(self) -> str:
+        """A hash of all that shapes the layer's files."""
+        parts = [codec_fingerprint(self.settings, self.project_dir), self.settings.format]
+        parts += map(str, self.settings.index)
+        for name, reference in sorted(self.settings.keys.items()):
+            source = plugin_source(reference, self.project_dir).replace(b"\r\n", b"\n")
+            parts += [name, reference, source.hex()]
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
+
+    def plausible_times(self, archived_at: int) -> tuple[int, int]:
+        earliest = self.settings.earliest
+        return start_of(earliest) if earliest else archived_at - _OLDEST_MS, archived_at + DAY_MS
+
+    def live_files(self, *kinds: str) -> sa.Select:
+        return files.select().where(files.c.owner == self.name, files.c.kind.in_(kinds), is_live)
+
+    def check_readable(self, tx: sa.Connection) -> None:
+        self.check_writable(tx)
+        if tx.scalar(sa.select(layers.c.reindexing).where(layers.c.name == self.name)):
+            raise SettingsError(
+                f"The layer {self.name} is being reindexed, and cannot be read until that ends.\n"
+                f"If it was interrupted, `roadlake reindex {self.name}` goes on where it stopped."
+            )
+
+    def check_writable(self, tx: sa.Connection) -> None:
+        stored = tx.scalar(sa.select(layers.c.definition).where(layers.c.name == self.name))
+        if stored != self.definition and tx.execute(self.live_files("records").limit(1)).first():
+            raise SettingsError(
+                f"The codec, fields, format or index of the layer {self.name} changed since its "
+                "files were written.\nNothing is lost, but the layer waits: undo the change, or "
+                f"run `roadlake reindex {self.name}`."
+            )
+
+    def store_definition(self, tx: sa.Connection, reindexing: bool | None = None) -> None:
+        values: dict[str, object] = {"definition": self.definition}
+        if reindexing is not None:
+            values["reindexing"] = reindexing
+        if not tx.execute(layers.update().where(layers.c.name == self.name), values).rowcount:
+            tx.execute(layers.insert(), {"name": self.name, "reindexing": False} | values)

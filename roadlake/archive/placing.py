@@ -1,0 +1,72 @@
+"""Decode and index raw records. Each ends up in one group, or in the quarantine with a reason."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.archive.index import Group, add_faults
+from roadlake.archive.layer import Layer
+from roadlake.codecs.base import Part
+from roadlake.fixes import FIXES
+from roadlake.streams.records import RAW
+
+#: Sources that start with this are imported files. Their records bring their fix along.
+IMPORTED = "file:"
+
+
+@dataclass(frozen=True)
+class Placed:
+    groups: list[Group]
+    quarantine: pa.Table
+
+
+def place(
+    layer: Layer, records: pa.Table, archived_at: int, problems: Mapping[int, str] | None = None
+) -> Placed:
+    """`problems` names records that are already known to be unfit."""
+    faults = dict(problems or {})
+    raw = records.select(RAW.names)
+    groups = []
+    for part in _decode(layer, records, faults):
+        table = part.table
+        sent = _rows(raw, part.rows)
+        for field in RAW:
+            table = table.append_column(field, sent[field.name])
+        unplaced: dict[int, str] = {}
+        groups += layer.index.group(table, *layer.plausible_times(archived_at), unplaced)
+        faults |= {int(part.rows[row]): reason for row, reason in unplaced.items()}
+
+    rows = sorted(faults)
+    kept = [*RAW.names, *(FIXES.names if _has_fixes(records) else [])]
+    quarantine = records.select(kept).take(np.array(rows, np.int64))
+    reasons = pa.array([faults[row] for row in rows], pa.string())
+    return Placed(groups, quarantine.append_column("reason", reasons))
+
+
+def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[Part]:
+    sizes = pc.binary_length(records["_value"]).fill_null(0).to_numpy()
+    add_faults(faults, np.flatnonzero(sizes == 0), "the record has no value")
+    fit = np.ones(len(records), bool)
+    fit[list(faults)] = False
+    imported = pc.starts_with(records["_source"], IMPORTED).to_numpy()
+
+    if len(rows := np.flatnonzero(fit & imported)):
+        if layer.settings.holds_single_fixes:
+            yield Part(rows, _rows(records.select(FIXES.names), rows))
+        else:
+            add_faults(faults, rows, "an imported fix needs the gps or traccar codec")
+    if len(rows := np.flatnonzero(fit & ~imported)):
+        decoded = layer.codec.decode(_rows(records["_value"], rows).combine_chunks())
+        faults |= {int(rows[row]): reason for row, reason in decoded.rejected.items()}
+        yield from (Part(rows[part.rows], part.table) for part in decoded.parts if len(part.rows))
+
+
+def _rows(whole: pa.Table | pa.ChunkedArray, rows: np.ndarray) -> pa.Table | pa.ChunkedArray:
+    return whole if len(rows) == len(whole) else whole.take(rows)
+
+
+def _has_fixes(records: pa.Table) -> bool:
+    return bool(pc.any(pc.starts_with(records["_source"], IMPORTED)).as_py())

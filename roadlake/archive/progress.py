@@ -1,0 +1,104 @@
+"""How far a layer has read its topic, and where it goes on when the topic has changed."""
+
+from dataclasses import dataclass, field
+
+from roadlake.archive.batch import Incident, Move, Source
+from roadlake.archive.layer import Layer
+from roadlake.catalog.schema import positions, sources
+from roadlake.setting_types import milliseconds
+from roadlake.streams.kafka import Kafka
+from roadlake.streams.topic import TopicState, describe_topic
+
+BATCH_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Position:
+    next_offset: int
+    #: The batch that moved it last; None when the catalog does not hold it yet.
+    batch: str | None = None
+    seen_end: int = 0
+    #: Some archived records as (offset, fingerprint), newest first and ever further apart.
+    checkpoints: list[tuple[int, str]] = field(default_factory=list)
+    moved_at: int = 0
+
+
+@dataclass
+class Progress:
+    source: Source
+    positions: dict[int, Position]
+    incidents: list[Incident] = field(default_factory=list)
+
+    def lag(self, topic: TopicState) -> int:
+        if self.is_broken_by(topic):
+            return topic.size
+        return sum(
+            max(0, end - max(topic.lows[partition], self._next_offset(partition)))
+            for partition, end in topic.ends.items()
+        )
+
+    def is_broken_by(self, topic: TopicState) -> bool:
+        """Offsets no longer mean what they did: the topic was made anew, moved or cut short."""
+        return topic.is_other_than(self.source.identity) or any(
+            topic.ends.get(partition, -1) < position.seen_end
+            for partition, position in self.positions.items()
+        )
+
+    def is_behind_retention(self, topic: TopicState) -> bool:
+        return any(low > self._next_offset(partition) for partition, low in topic.lows.items())
+
+    def move(
+        self, partition: int, end: int, next_offset: int, records: int, last: tuple[int, str] | None
+    ) -> Move:
+        before = self.positions[partition]
+        checkpoints = _thinned([last, *before.checkpoints]) if last else before.checkpoints
+        return Move(partition, before.batch, next_offset, records, end, checkpoints)
+
+    def _next_offset(self, partition: int) -> int:
+        return self.positions[partition].next_offset if partition in self.positions else 0
+
+
+def stored_progress(layer: Layer) -> Progress | None:
+    topic = {"layer": layer.name, "name": layer.settings.topic, "closed": False}
+    with layer.lake.catalog.read() as tx:
+        from_kafka = sources.select().where(sources.c.source.startswith("kafka:"))
+        source = tx.execute(from_kafka.filter_by(**topic)).first()
+        if source is None:
+            return None
+        rows = tx.execute(positions.select().filter_by(layer=layer.name, source=source.source))
+        return Progress(
+            Source(source.source, source.name, source.identity),
+            {
+                row.partition: Position(
+                    row.next_offset,
+                    row.batch,
+                    row.seen_end,
+                    [(offset, mark) for offset, mark in row.checkpoints],
+                    row.moved_at,
+                )
+                for row in rows
+            },
+        )
+
+
+def next_generation(topic_name: str, topic: TopicState, before: Source | None) -> Source:
+    generation = int(before.source.rpartition(":")[2]) + 1 if before else 1
+    closes = before.source if before else None
+    return Source(f"kafka:{topic_name}:{generation}", topic_name, topic.identity, closes)
+
+
+def landing_is_due(layer: Layer, kafka: Kafka, wait_for_flush: bool) -> bool:
+    """Compares the topic's watermarks with the catalog, and consumes nothing."""
+    progress = stored_progress(layer)
+    topic = describe_topic(kafka, str(layer.settings.topic))
+    if progress is None or progress.is_broken_by(topic) or progress.is_behind_retention(topic):
+        return True
+    last_flush = max(position.moved_at for position in progress.positions.values())
+    flush_passed = layer.lake.catalog.now_ms() - last_flush >= milliseconds(layer.settings.flush)
+    return progress.lag(topic) >= (1 if flush_passed or not wait_for_flush else BATCH_ROWS)
+
+
+def _thinned(checkpoints: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Keep the oldest checkpoint for each doubling of the distance from the newest."""
+    newest = checkpoints[0][0]
+    return list({(newest - point[0]).bit_length(): point for point in checkpoints}.values())

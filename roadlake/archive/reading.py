@@ -1,0 +1,132 @@
+"""Find and read a layer's records through its index."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.archive.formats import read_table
+from roadlake.archive.index import tiling_of
+from roadlake.archive.layer import Layer
+from roadlake.archive.settings import TILE_TYPES
+from roadlake.catalog.lake import checksums
+from roadlake.catalog.schema import files, index_entries
+from roadlake.errors import DamagedFileError
+from roadlake.fixes import FIXES
+from roadlake.rows import Rows
+from roadlake.rsql.parse import parse_filter
+from roadlake.rsql.records import check_names, to_mask
+from roadlake.rsql.sql import Attribute, to_sql
+from roadlake.streams.records import RAW
+
+_entries_with_files = index_entries.join(files, files.c.id == index_entries.c.file_id)
+
+
+def list_entries(layer: Layer, rsql: str | None = None) -> list[dict[str, Any]]:
+    """One index entry for each file and combination of attribute values."""
+    attributes = _attributes(layer)
+    found = (
+        sa.select(index_entries, *files.c["path", "size", "checksum", "crc", "rows"])
+        .select_from(_entries_with_files)
+        .where(index_entries.c.layer == layer.name)
+        .order_by(*index_entries.c["window_start", "tile", "file_id", "number"])
+    )
+    if rsql:
+        queryable = {"size": Attribute(files.c.size, "int"), **attributes}
+        found = found.where(to_sql(parse_filter(rsql), queryable, strict=True))
+    with layer.lake.catalog.read() as tx:
+        layer.check_readable(tx)
+        entries = tx.execute(found).mappings().all()
+    columns = list(layer.index.columns())
+    return [
+        {
+            "dataHandle": entry["file_id"],
+            **{a.name: layer.index.label(a, entry[column]) for a, column in columns},
+            "rows": entry["rows"],
+            "size": entry["size"],
+            "checksum": entry["checksum"],
+            "CRC": entry["crc"],
+            "path": layer.lake.storage.uri(entry["path"]),
+        }
+        for entry in entries
+    ]
+
+
+def fetch_file(layer: Layer, data_handle: str) -> pa.Buffer:
+    with layer.lake.catalog.read() as tx:
+        file = tx.execute(files.select().where(files.c.id == data_handle)).one()
+    content = layer.lake.read(file.path)
+    if checksums(content)[0] != file.checksum:
+        raise DamagedFileError(layer.lake.storage.uri(file.path), "its checksum differs")
+    return content
+
+
+def find_files(layer: Layer, condition: sa.ColumnElement[bool]) -> list[sa.Row[Any]]:
+    """The files with an index entry that meets the condition, each once, oldest window first."""
+    chosen = files.c["id", "path", "schema_hash", "archived_at"]
+    found = (
+        sa.select(*chosen)
+        .select_from(_entries_with_files)
+        .where(index_entries.c.layer == layer.name, condition)
+        .group_by(*chosen)
+        .order_by(sa.func.min(index_entries.c.window_start), files.c.archived_at, files.c.id)
+    )
+    with layer.lake.catalog.read() as tx:
+        layer.check_readable(tx)
+        return list(tx.execute(found))
+
+
+def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows:
+    """The matching records, each once. `original` adds their bytes, keys, headers and offsets."""
+    node = parse_filter(rsql) if rsql else None
+    attributes = _attributes(layer)
+    found = find_files(layer, to_sql(node, attributes) if node else sa.true())
+    hidden = [] if original else RAW.names
+    samples = {file.schema_hash: file.path for file in found}
+    schemas = [read_table(layer.lake, path).schema for path in samples.values()]
+    if node and schemas:
+        check_names(node, list(attributes), schemas)
+
+    def tables() -> Iterator[pa.Table]:
+        for file in found:
+            table = read_table(layer.lake, file.path)
+            if node:
+                table = table.filter(to_mask(node, table, _Values(layer, table, attributes)))
+            if len(table):
+                yield table.drop_columns(hidden)
+
+    schemas = schemas or [pa.schema([*(FIXES if layer.settings.holds_single_fixes else []), *RAW])]
+    return Rows([schema.empty_table().drop_columns(hidden).schema for schema in schemas], tables)
+
+
+def _attributes(layer: Layer) -> dict[str, Attribute]:
+    attributes = {}
+    for attribute, name in layer.index.columns():
+        column = index_entries.c[name]
+        if attribute.type in TILE_TYPES:
+            attributes[attribute.name] = Attribute(column, "tile", tiling=tiling_of(attribute))
+        else:
+            kind: Any = attribute.type
+            attributes[attribute.name] = Attribute(column, kind, window_ms=attribute.size or None)
+    return attributes
+
+
+@dataclass(frozen=True)
+class _Values:
+    """The index values of a file's records, as the filter asks for them."""
+
+    layer: Layer
+    table: pa.Table
+    attributes: dict[str, Attribute]
+
+    def of(self, name: str) -> tuple[np.ndarray, pa.Array]:
+        attribute = next(a for a in self.layer.index.attributes if a.name == name)
+        found = self.layer.index.values(attribute, self.table, faults={})
+        return found.rows, found.values
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        found = self.layer.codec.positions(self.table)
+        return found.rows, found.lon, found.lat

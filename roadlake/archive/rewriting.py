@@ -1,0 +1,138 @@
+"""Replace a layer's files by others that hold the same records: compaction, reindexing, replay."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.archive.cells import changed_cells, mark_seen, read_cell
+from roadlake.archive.committing import commit, contents_of, new_batch
+from roadlake.archive.formats import read_table
+from roadlake.archive.landing import Landed
+from roadlake.archive.layer import Layer
+from roadlake.archive.placing import IMPORTED, place
+from roadlake.catalog.schema import files, index_entries
+from roadlake.catalog.snapshots import take_snapshot
+from roadlake.clock import DAY_MS, Period
+from roadlake.codecs.schemas import merge_tables
+from roadlake.errors import ConflictError
+from roadlake.fixes import FIXES
+from roadlake.streams.records import RAW
+
+log = logging.getLogger(__name__)
+
+_MAX_BYTES_AT_ONCE = 128 << 20
+_MAX_FILES_AT_ONCE = 1000
+_IN_STREAM_ORDER = [(name, "ascending") for name in ("_source", "_partition", "_offset")]
+
+
+def compact(layer: Layer) -> int:
+    """Merge files that have the same index keys, and return how many fewer there are."""
+    with layer.lake.catalog.read() as tx:
+        layer.check_readable(tx)
+        quarantined = tx.execute(layer.live_files("quarantine")).all()
+    saved = _merge_alike(layer, quarantined)
+    for day, tile in changed_cells(layer, "compacted", Period()):
+        cell = read_cell(layer, day, tile)
+        saved += _merge_alike(layer, cell.files)
+        mark_seen(layer, "compacted", [cell])
+    return saved
+
+
+def reindex(layer: Layer) -> Landed:
+    """Decode and index the layer again from its original bytes. Goes on where it stopped."""
+    _ = layer.index  # A codec that cannot be opened must fail before anything changes.
+    with layer.lake.catalog.write() as tx:
+        layer.store_definition(tx, reindexing=True)
+    stale = layer.live_files("records", "quarantine").where(files.c.definition != layer.definition)
+    with layer.lake.catalog.read() as tx:
+        found = tx.execute(stale).all()
+    landed = _place_again(layer, found)
+    with layer.lake.catalog.write() as tx:
+        if tx.execute(stale.limit(1)).first():
+            raise ConflictError(f"The layer {layer.name} changed meanwhile. Run reindex again.")
+        layer.store_definition(tx, reindexing=False)
+    take_snapshot(layer.lake)
+    return landed
+
+
+def replay_quarantine(layer: Layer) -> Landed:
+    """Try the quarantined records again. Those that still fail stay, with today's reason."""
+    with layer.lake.catalog.read() as tx:
+        layer.check_writable(tx)
+        found = tx.execute(layer.live_files("quarantine")).all()
+    return _place_again(layer, found)
+
+
+def entries_of(layer: Layer, file_id: str) -> list[dict[str, object]]:
+    values = [c for c in index_entries.c if c.name not in ("file_id", "number", "layer")]
+    ours = sa.select(*values).filter_by(file_id=file_id).order_by(index_entries.c.number)
+    with layer.lake.catalog.read() as tx:
+        return [dict(entry) for entry in tx.execute(ours).mappings()]
+
+
+def _merge_alike(layer: Layer, found: Sequence[sa.Row]) -> int:
+    alike = defaultdict(list)
+    for file in found:
+        alike[file.key_set].append(file)
+    saved = 0
+    for same_keys in alike.values():
+        for portion in _portions(same_keys):
+            if len(portion) == 1:
+                continue
+            merged = merge_tables([read_table(layer.lake, file.path) for file in portion])
+            if len(merged) == len(portion):
+                continue
+            entries = entries_of(layer, portion[0].id)
+            batch = new_batch(layer, effect="layout", **_replacing(portion))
+            with suppress(ConflictError):  # Whoever won has changed the cell, so it stays due.
+                commit(layer, batch, [(t.sort_by(_IN_STREAM_ORDER), entries) for t in merged])
+                saved += len(portion) - len(merged)
+                log.info("%s: merged %d files into %d", layer.name, len(portion), len(merged))
+    return saved
+
+
+def _place_again(layer: Layer, found: Sequence[sa.Row]) -> Landed:
+    landed, total = Landed(), sum(file.rows for file in found)
+    for portion in _portions(found):
+        records = pa.concat_tables(
+            [_as_sent(layer, file) for file in portion], promote_options="default"
+        )
+        # Judged as of their own day, old records stay plausible and future ones stay suspect.
+        batch = new_batch(layer, **_replacing(portion))
+        placed = place(layer, records, batch.archived_at)
+        commit(layer, batch, contents_of(layer, placed))
+        landed.count(placed)
+        log.info("%s: %d of %d records", layer.name, landed.rows + landed.quarantined, total)
+    return landed
+
+
+def _as_sent(layer: Layer, file: sa.Row) -> pa.Table:
+    has_imports = any(source.startswith(IMPORTED) for source, *_ in file.spans)
+    wanted = [*RAW.names, *(FIXES.names if has_imports else [])]
+    return read_table(layer.lake, file.path, wanted).select(wanted)
+
+
+def _replacing(portion: list[sa.Row]) -> dict[str, object]:
+    return {"drops": [file.id for file in portion], "archived_at": portion[-1].archived_at}
+
+
+def _portions(found: Iterable[sa.Row]) -> Iterator[list[sa.Row]]:
+    """Files that fit in memory together. They share a day of archiving, so `ttl` stays true."""
+    portion: list[sa.Row] = []
+    size = 0
+    for file in sorted(found, key=lambda file: (file.archived_at, file.path)):
+        if portion and (
+            size + file.memory_bytes > _MAX_BYTES_AT_ONCE
+            or len(portion) == _MAX_FILES_AT_ONCE
+            or file.archived_at // DAY_MS != portion[0].archived_at // DAY_MS
+        ):
+            yield portion
+            portion, size = [], 0
+        portion.append(file)
+        size += file.memory_bytes
+    if portion:
+        yield portion

@@ -1,0 +1,65 @@
+"""Copies of the catalog in storage.
+
+A snapshot is a compressed SQLite catalog, whatever database it came from, so the ordinary
+migrations open one that an earlier release wrote.
+"""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.catalog.database import Catalog, get_fact, insert_rows, set_fact
+from roadlake.catalog.lake import Lake, is_live, new_slot
+from roadlake.catalog.schema import files, metadata
+
+_FOLDER = "catalog/snapshots"
+_ROWS_AT_ONCE = 10_000
+
+
+def take_snapshot(lake: Lake) -> None:
+    taken_at = lake.catalog.now_ms()
+    # The time in the name is what finds the newest one when the catalog is gone.
+    slot = new_slot("snapshot", "", f"{_FOLDER}/{taken_at:015}", "sqlite.zst")
+    with lake.staging([slot]), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "catalog.sqlite")
+        with closing(Catalog(path)) as copy, copy.write() as target, lake.catalog.read() as source:
+            _copy_tables(source, target)
+        sink = pa.BufferOutputStream()
+        with pa.CompressedOutputStream(sink, "zstd") as packed, pa.memory_map(str(path)) as content:
+            packed.write(content.read_buffer())
+        file = lake.write(slot, sink.getvalue())
+        with lake.catalog.write() as tx:
+            earlier = sa.select(files.c.id).filter_by(owner="", kind="snapshot").where(is_live)
+            lake.drop(tx, tx.scalars(earlier).all())
+            lake.publish(tx, file)
+            set_fact(tx, "snapshot_at", str(taken_at))
+
+
+def last_snapshot_ms(lake: Lake) -> int:
+    with lake.catalog.read() as tx:
+        return int(get_fact(tx, "snapshot_at") or 0)
+
+
+def restore_snapshot(lake: Lake, target: sa.Connection) -> bool:
+    """Fill a catalog from the newest snapshot, if storage has one."""
+    newest = max(lake.storage.list(_FOLDER), default=None)
+    if newest is None:
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "catalog.sqlite")
+        with lake.opening(newest) as packed, pa.OSFile(str(path), "wb") as unpacked:
+            unpacked.upload(pa.CompressedInputStream(packed, "zstd"))
+        with closing(Catalog(path)) as copy, copy.read() as source:
+            _copy_tables(source, target)
+    return True
+
+
+def _copy_tables(source: sa.Connection, target: sa.Connection) -> None:
+    for table in metadata.sorted_tables:
+        target.execute(table.delete())
+        found = source.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE))
+        for rows in found.mappings().partitions():
+            insert_rows(target, table, [dict(row) for row in rows])

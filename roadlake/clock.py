@@ -1,0 +1,51 @@
+"""Time as the engine counts it: milliseconds since 1970, in UTC."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+from roadlake.errors import InputError
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+
+Clock = Callable[[], int]
+
+
+class Period(NamedTuple):
+    """From `start` up to, but without, `end`."""
+
+    start: int = -(2**62)
+    end: int = 2**62
+
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_datetime(ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=ms)
+
+
+def to_ms(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
+def day_of(ms: int) -> date:
+    return to_datetime(ms).date()
+
+
+def start_of(day: date) -> int:
+    return (day - _EPOCH.date()).days * DAY_MS
+
+
+def period_between(start: datetime | None, end: datetime | None) -> Period:
+    if any(moment and moment.tzinfo is None for moment in (start, end)):
+        raise InputError("A time needs a zone, as in datetime(2025, 6, 1, tzinfo=UTC).")
+    always = Period()
+    return Period(to_ms(start) if start else always.start, to_ms(end) if end else always.end)

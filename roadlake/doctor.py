@@ -1,0 +1,105 @@
+"""Check each service that a project uses, and say how to mend what fails."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from roadlake.archive.landing import preview
+from roadlake.errors import RoadlakeError, ServiceError
+from roadlake.postgis.database import check_database
+from roadlake.project import Project
+from roadlake.setting_types import milliseconds
+from roadlake.streams.topic import describe_topic, retention_ms
+
+_FLUSHES_IN_RETENTION = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    verdict: Literal["ok", "warning", "failed"]
+    message: str
+
+
+class _CautionError(Exception):
+    """It works, but not as well as it should."""
+
+
+def examine(project: Project) -> Iterator[Finding]:
+    storage = _finding("storage", partial(_storage, project))
+    yield storage
+    opened = storage.verdict == "ok"
+    if opened:
+        yield (catalog := _finding("catalog", lambda: project.lake.catalog.place))
+        opened = catalog.verdict == "ok"
+    for name in project.settings.layers:
+        if project.is_streamed(name):
+            yield (topic := _finding(f"topic of {name}", partial(_topic, project, name)))
+        can_read = project.is_streamed(name) and topic.verdict != "failed"
+        if opened:
+            yield _finding(f"layer {name}", partial(_layer, project, name, can_read))
+    if opened:
+        yield _finding("base map", partial(_base_map, project))
+    yield _finding("postgis", partial(_postgis, project))
+
+
+def _finding(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, "ok", check())
+    except _CautionError as caution:
+        return Finding(subject, "warning", str(caution))
+    except RoadlakeError as error:
+        return Finding(subject, "failed", str(error))
+
+
+def _storage(project: Project) -> str:
+    storage = project.storage
+    path, content = f"doctor/{uuid.uuid4()}", b"roadlake"
+    storage.write(path, content)
+    try:
+        with storage.open(path) as file:
+            if file.read() != content or path not in storage.list("doctor"):
+                raise ServiceError("Storage does not give back what was just written to it.")
+    finally:
+        storage.delete(path)
+    return f"{storage.uri(path).removesuffix(path)} can be written, read, listed and cleaned"
+
+
+def _topic(project: Project, name: str) -> str:
+    settings = project.settings.layers[name]
+    topic = describe_topic(project.kafka, str(settings.topic))
+    kept_ms = retention_ms(project.kafka, str(settings.topic))
+    if kept_ms is not None and kept_ms < _FLUSHES_IN_RETENTION * milliseconds(settings.flush):
+        raise _CautionError(
+            f"{settings.topic} keeps records for {kept_ms / 1000:g} s, under three times the "
+            "layer's `flush`, so they may go before they are archived. Raise its retention.ms."
+        )
+    return f"{settings.topic} has {len(topic.ends)} partitions and about {topic.size:,} records"
+
+
+def _layer(project: Project, name: str, can_read: bool) -> str:
+    layer = project.layer(name)
+    _ = layer.index  # Opens the codec and loads the key functions.
+    with layer.lake.catalog.read() as tx:
+        layer.check_readable(tx)
+    if can_read and len(rejected := preview(layer, project.kafka, 100).quarantine):
+        raise _CautionError(
+            f"{len(rejected)} of the next records would be quarantined, the first because "
+            f"{rejected['reason'][0]}. See `roadlake preview {name}`."
+        )
+    return f"{layer.settings.codec} to {layer.settings.format}"
+
+
+def _base_map(project: Project) -> str:
+    if (active := project.maps.active()) is None:
+        raise _CautionError("There is none, so nothing is matched. Run `roadlake map add FILE`.")
+    return f"{active.name} has {project.maps.graph(active.id).segment_count:,} segments"
+
+
+def _postgis(project: Project) -> str:
+    if project.settings.postgis is None:
+        return f"not set, so the latest speeds go to {project.geopackage}"
+    check_database(project.settings.postgis.get_secret_value())
+    return "the schema roadlake can be written"

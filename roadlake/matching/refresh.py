@@ -1,0 +1,94 @@
+"""Keep a project's matched traces up to date with its archive."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+
+from roadlake.archive.fixes import fixes_per_minute, read_fixes
+from roadlake.archive.layer import Layer
+from roadlake.catalog.result_sets import ResultSet, ResultSets
+from roadlake.catalog.results import Product, Results, in_portions
+from roadlake.clock import MINUTE_MS, Period, period_between, to_datetime
+from roadlake.maps.registry import Maps
+from roadlake.matching.matcher import match_windows
+from roadlake.matching.paths import piece_geometries
+from roadlake.matching.recipe import settings_of
+from roadlake.matching.settings import MatchingSettings
+from roadlake.matching.tables import PIECES
+from roadlake.rows import Rows
+
+log = logging.getLogger(__name__)
+
+_FIXES_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class MatchedTraces:
+    sets: ResultSets
+    maps: Maps
+    layer: Callable[[str], Layer]
+    settings: MatchingSettings
+
+    def refresh(self, period: Period) -> int:
+        """Match the windows that are due, newest first, and return how many there were."""
+        return sum(self._refresh(result_set, period) for result_set in self.sets.all())
+
+    def read(self, start: datetime | None = None, end: datetime | None = None) -> Rows:
+        """The matched pieces of the windows that start in this time, with WKB `geometry`."""
+        schema = PIECES.append(pa.field("geometry", pa.binary()))
+        if (active := self.sets.active()) is None:
+            return Rows([schema], lambda: iter([]))
+        results, graph = Results(self.sets.lake, active), self.maps.graph(active.map_id)
+        parts = results.parts("pieces", period_between(start, end))
+
+        def tables() -> Iterator[pa.Table]:
+            for pieces in map(results.read, parts):
+                yield pieces.append_column("geometry", piece_geometries(graph, pieces))
+
+        return Rows([schema], tables)
+
+    def _refresh(self, result_set: ResultSet, period: Period) -> int:
+        due = self.sets.due_windows(result_set, "matched", period)
+        if not due:
+            return 0
+        layer, graph = self.layer(result_set.layer), self.maps.graph(result_set.map_id)
+        results, settings = (
+            Results(self.sets.lake, result_set),
+            settings_of(result_set, self.settings),
+        )
+        width = result_set.window_ms
+        counts = fixes_per_minute(layer, Period(min(due), max(due) + width))
+        sizes = {s: sum(counts[m] for m in range(s, s + width, MINUTE_MS)) for s in due}
+        done = 0
+        for portion in in_portions(due, sizes, _FIXES_AT_ONCE):
+            fixes = read_fixes(layer, _minutes_read(result_set, portion))
+            pieces, placed = match_windows(graph, fixes, np.array(sorted(portion)), settings)
+            products = {
+                "pieces": Product(pieces, {"distance_m": pieces["distance_m"]}),
+                "fixes": Product(placed, {"matched": placed["reason"].is_null()}),
+            }
+            results.store("matched", portion, products)
+            done += len(portion)
+            log.info("Matched %d of %d windows, back to %s", done, len(due), _minute(min(portion)))
+        return done
+
+
+def _minutes_read(result_set: ResultSet, starts: dict[int, int]) -> set[int]:
+    """The windows' own minutes and those of their margins."""
+    return {
+        minute
+        for start in starts
+        for minute in range(
+            (start - result_set.before_ms) // MINUTE_MS * MINUTE_MS,
+            start + result_set.window_ms + result_set.after_ms,
+            MINUTE_MS,
+        )
+    }
+
+
+def _minute(ms: int) -> str:
+    return f"{to_datetime(ms):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,150 @@
+"""A project: its settings, and the parts of the engine opened with them."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from roadlake.archive.layer import Layer
+from roadlake.catalog.database import Catalog
+from roadlake.catalog.lake import Lake
+from roadlake.catalog.ownership import claim_storage
+from roadlake.catalog.result_sets import ResultSets
+from roadlake.clock import Clock, system_clock
+from roadlake.errors import InputError, SettingsError
+from roadlake.maps.registry import Maps
+from roadlake.matching.recipe import recipe_of
+from roadlake.plugins import load_plugin
+from roadlake.setting_types import milliseconds, suggestion
+from roadlake.settings import load_settings, project_folder
+from roadlake.storage.base import Storage
+from roadlake.storage.choose import open_storage, s3_client
+from roadlake.storage.settings import S3Settings
+from roadlake.streams.kafka import Kafka
+
+if TYPE_CHECKING:
+    from roadlake.matching.refresh import MatchedTraces
+    from roadlake.postgis.refresh import GeopackageLoads, PostgisLoads
+    from roadlake.rows import Rows
+    from roadlake.speeds.refresh import RoadSpeeds
+
+STATE_FOLDER = ".roadlake"
+
+
+class Project:
+    """Parts are opened, and heavy ones imported, on first use: sensors open a project each tick."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        clock: Clock = system_clock,
+        make_s3_client: Callable[[S3Settings], Any] = s3_client,
+    ) -> None:
+        self.folder = project_folder(folder)
+        self.settings = load_settings(self.folder)
+        self.state_folder = self.folder / STATE_FOLDER
+        self._clock, self._make_s3_client = clock, make_s3_client
+        self._layers: dict[str, Layer] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "unclaimed_lake" in vars(self):
+            self.unclaimed_lake.catalog.close()
+
+    def query(self, layer: str, filter: str | None = None, original: bool = False) -> "Rows":
+        """A layer's records, each once. `original` adds their bytes, keys, headers and offsets."""
+        from roadlake.archive.reading import query
+
+        return query(self.layer(layer), filter, original)
+
+    @cached_property
+    def matches(self) -> "MatchedTraces":
+        from roadlake.matching.refresh import MatchedTraces
+
+        return MatchedTraces(self.result_sets, self.maps, self.layer, self.settings.matching)
+
+    @cached_property
+    def speeds(self) -> "RoadSpeeds":
+        from roadlake.speeds.refresh import RoadSpeeds
+
+        return RoadSpeeds(self.result_sets, self.maps)
+
+    @cached_property
+    def loads(self) -> "PostgisLoads | GeopackageLoads":
+        from roadlake.postgis.refresh import GeopackageLoads, PostgisLoads
+
+        if url := self.settings.postgis:
+            keep = self.settings.postgis_keep
+            return PostgisLoads(self.result_sets, self.maps, url.get_secret_value(), self.id, keep)
+        lock = self.state_folder / "geopackage.lock"
+        return GeopackageLoads(self.result_sets, self.maps, self.geopackage, lock)
+
+    @property
+    def geopackage(self) -> Path:
+        return self.folder / "speeds.gpkg"
+
+    @cached_property
+    def maps(self) -> Maps:
+        return Maps(self.result_sets, self.state_folder / "cache")
+
+    @cached_property
+    def result_sets(self) -> ResultSets:
+        matching = self.settings.matching
+        return ResultSets(self.lake, recipe_of(matching), milliseconds(matching.lateness))
+
+    def layer(self, name: str) -> Layer:
+        if name not in self.settings.layers:
+            hint = suggestion(name, list(self.settings.layers))
+            raise InputError(f"The project has no layer {name!r}; {hint}")
+        if name not in self._layers:
+            settings, registry = self.settings.layers[name], self.settings.schema_registry
+            self._layers[name] = Layer(name, settings, self.lake, self.folder, registry)
+        return self._layers[name]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [self.layer(name) for name in self.settings.layers]
+
+    def is_streamed(self, layer: str) -> bool:
+        return bool(self.settings.kafka and self.settings.layers[layer].topic)
+
+    @cached_property
+    def kafka(self) -> Kafka:
+        if self.settings.kafka is None:
+            raise SettingsError(
+                f"{self.folder / 'roadlake.yaml'} names no broker. Add a line like\n"
+                'kafka: {bootstrap.servers: "localhost:9092"}'
+            )
+        settings: dict[str, Any] = dict(self.settings.kafka)
+        for name, value in settings.items():
+            # Runs start in other folders, so certificates must not depend on the current one.
+            if name.endswith(".location") and (self.folder / value).exists():
+                settings[name] = str(self.folder / value)
+        if "oauth_cb" in settings:
+            settings["oauth_cb"] = load_plugin(settings["oauth_cb"], self.folder)
+        return Kafka(settings)
+
+    @cached_property
+    def id(self) -> str:
+        return claim_storage(self.unclaimed_lake)
+
+    @property
+    def lake(self) -> Lake:
+        _ = self.id
+        return self.unclaimed_lake
+
+    @cached_property
+    def unclaimed_lake(self) -> Lake:
+        """Without the check that catalog and storage belong together. For rebuilding."""
+        url = self.settings.catalog
+        location = url.get_secret_value() if url else self.state_folder / "catalog.sqlite"
+        return Lake(Catalog(location, self._clock), self.storage)
+
+    @cached_property
+    def storage(self) -> Storage:
+        location, s3 = self.settings.storage, self.settings.s3
+        client = self._make_s3_client(s3) if location.startswith("s3://") else None
+        return open_storage(location, self.folder, s3, client)

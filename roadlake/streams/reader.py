@@ -1,0 +1,186 @@
+"""Read a topic from given offsets, in bounded Arrow batches."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from roadlake.errors import RoadlakeError
+from roadlake.fixes import UTC_TIME
+from roadlake.streams.kafka import TIMEOUT_S, Kafka
+from roadlake.streams.records import HEADERS, RAW, fingerprint
+
+BATCH_BYTES = 48 << 20
+
+_POLL_S = 0.05
+_STALL_S = 3 * TIMEOUT_S
+_POLL_BYTES = 4 << 20
+
+_DEFAULTS = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+# The catalog holds the offsets, so librdkafka must neither store nor reset them.
+_FIXED = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+}
+
+
+class OffsetRefusedError(RoadlakeError):
+    """The broker does not have the offset that was to be read next."""
+
+    def __init__(self, partition: int) -> None:
+        super().__init__(f"The broker refused the next offset of partition {partition}.")
+        self.partition = partition
+
+
+@dataclass
+class Fetched:
+    chunks: list[pa.Table] = field(default_factory=list)
+    #: Past transaction markers and other offsets that hold no record.
+    next_offsets: dict[int, int] = field(default_factory=dict)
+    counts: dict[int, int] = field(default_factory=dict)
+    #: Each partition's last record, as (offset, fingerprint).
+    last: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+    def take_records(self) -> pa.Table:
+        """Hands the records over, so that their memory is free before the next batch is read."""
+        chunks, self.chunks = self.chunks, []
+        return pa.concat_tables(chunks) if chunks else RAW.empty_table()
+
+
+class Reader:
+    def __init__(self, kafka: Kafka, topic: str, group: str) -> None:
+        self._kafka, self._topic = kafka, topic
+        self._consumer = kafka.client(Consumer, _DEFAULTS | {"group.id": group}, _FIXED)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._consumer.close()
+
+    def batches(self, source: str, starts: dict[int, int], rows: int) -> Iterator[Fetched]:
+        """Ends once the end of every partition has been reached, however quiet some are."""
+        self._assign(starts)
+        unfinished = set(starts)
+        poll_rows = 16  # Grows once the size of the messages is known.
+        while unfinished:
+            batch = Fetched()
+            count = size = 0
+            while unfinished and count < rows and size < BATCH_BYTES:
+                messages = self._poll(min(poll_rows, rows - count))
+                ends = {}
+                if any(map(Message.error, messages)):
+                    ends = dict(self._end_of(event) for event in messages if event.error())
+                    messages = [message for message in messages if not message.error()]
+                if messages:
+                    added = _add(batch, source, messages)
+                    count, size = count + len(messages), size + added
+                    fitting = _POLL_BYTES * len(messages) // added
+                    poll_rows = max(1, min(fitting, 4 * poll_rows, 10_000))
+                for partition, end in ends.items():
+                    batch.next_offsets[partition] = max(end, batch.next_offsets.get(partition, 0))
+                    unfinished.discard(partition)
+            yield batch
+
+    def compare(
+        self, checkpoints: dict[int, tuple[int, str]]
+    ) -> dict[int, Literal["same", "other", "gone"]]:
+        """Is each (offset, fingerprint) still there? Retention and compaction leave it `gone`."""
+        verdicts: dict[int, Literal["same", "other", "gone"]] = {}
+        self._assign({partition: offset for partition, (offset, _) in checkpoints.items()})
+        while len(verdicts) < len(checkpoints):
+            (message,) = self._poll(1)
+            partition = _partition_of(message)
+            if partition in verdicts:
+                continue
+            offset, expected = checkpoints[partition]
+            if message.error():
+                try:
+                    ends_before = self._end_of(message)[1] <= offset
+                except OffsetRefusedError:
+                    ends_before = False  # The caller sees a shortened log in its watermarks.
+                verdicts[partition] = "other" if ends_before else "gone"
+            elif message.offset() != offset:
+                verdicts[partition] = "gone"
+            else:
+                verdicts[partition] = "same" if _fingerprint(message) == expected else "other"
+            self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
+        return verdicts
+
+    def acknowledge(self, next_offsets: dict[int, int]) -> None:
+        """For lag monitors only, so a refusal fails nothing."""
+        with suppress(KafkaException):
+            self._consumer.commit(offsets=self._places(next_offsets), asynchronous=False)
+
+    def _assign(self, offsets: dict[int, int]) -> None:
+        self._consumer.unassign()
+        self._consumer.incremental_assign(self._places(offsets))
+
+    def _places(self, offsets: dict[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self._topic, *place) for place in offsets.items()]
+
+    def _poll(self, most: int) -> list[Message]:
+        deadline = time.monotonic() + _STALL_S
+        while not (messages := self._consumer.consume(most, _POLL_S)):
+            if time.monotonic() > deadline:
+                raise self._failure(f"no answer for {_STALL_S} s")
+        return messages
+
+    def _end_of(self, event: Any) -> tuple[int, int]:
+        """The partition and offset of an end-of-partition event. Any other event is raised."""
+        if event.error().code() == KafkaError._PARTITION_EOF:
+            return event.partition(), event.offset()
+        if event.error().code() == KafkaError._AUTO_OFFSET_RESET:
+            raise OffsetRefusedError(event.partition())
+        raise self._failure(event.error().str())
+
+    def _failure(self, cause: str) -> RoadlakeError:
+        return self._kafka.failure(f"read the topic {self._topic!r}", cause)
+
+
+def _partition_of(message: Any) -> int:
+    return int(message.partition() or 0)
+
+
+def _fingerprint(message: Message) -> str:
+    return fingerprint(message.timestamp()[1], message.key(), message.value())
+
+
+def _add(batch: Fetched, source: str, messages: list[Message]) -> int:
+    """Add messages to a batch, and return their size in memory."""
+    count = len(messages)
+    partitions = np.fromiter(map(Message.partition, messages), np.int32, count)
+    offsets = np.fromiter(map(Message.offset, messages), np.int64, count)
+    kinds_and_times = chain.from_iterable(map(Message.timestamp, messages))
+    received = np.fromiter(kinds_and_times, np.int64, 2 * count)[1::2]
+    headers = list(map(Message.headers, messages))
+    chunk = pa.table(
+        [
+            pa.repeat(source, count),
+            partitions,
+            offsets,
+            pa.array(received, UTC_TIME, mask=received < 0),
+            pa.array(list(map(Message.key, messages)), pa.binary()),
+            pa.array(list(map(Message.value, messages)), pa.binary()),
+            pa.array(headers, HEADERS) if any(headers) else pa.nulls(count, HEADERS),
+        ],
+        schema=RAW,
+    )
+    batch.chunks.append(chunk)
+    numbers, from_end, counts = np.unique(partitions[::-1], return_index=True, return_counts=True)
+    for partition, place, added in zip(
+        numbers.tolist(), count - 1 - from_end, counts.tolist(), strict=True
+    ):
+        batch.last[partition] = int(offsets[place]), _fingerprint(messages[place])
+        batch.next_offsets[partition] = int(offsets[place]) + 1
+        batch.counts[partition] = batch.counts.get(partition, 0) + added
+    return int(chunk.nbytes)

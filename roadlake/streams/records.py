@@ -1,0 +1,26 @@
+"""A record as it was sent, and where: the columns that every archive file has."""
+
+import hashlib
+
+import pyarrow as pa
+
+from roadlake.fixes import UTC_TIME
+
+HEADERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
+
+RAW = pa.schema(
+    [
+        ("_source", pa.string()),
+        ("_partition", pa.int32()),
+        ("_offset", pa.int64()),
+        ("_received", UTC_TIME),
+        ("_key", pa.binary()),
+        ("_value", pa.binary()),
+        ("_headers", HEADERS),
+    ]
+)
+
+
+def fingerprint(timestamp_ms: int, key: bytes | None, value: bytes | None) -> str:
+    """Tells whether an offset still holds the record that it held before."""
+    return hashlib.sha256(repr((timestamp_ms, key, value)).encode()).hexdigest()[:16]

@@ -1,0 +1,3 @@
+from roadlake_cli.main import main
+
+main()

@@ -1,0 +1,172 @@
+"""Commands that read the archive and keep it honest."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import roadlake
+from roadlake.errors import InputError, RoadlakeError
+from roadlake_cli.options import AsJson, Filter, LayerName, Output
+from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
+
+if TYPE_CHECKING:
+    from roadlake.archive.landing import Landed
+    from roadlake.archive.layer import Layer
+    from roadlake.project import Project
+
+commands = typer.Typer()
+partition = typer.Typer(no_args_is_help=True, help="List index entries, and fetch their files.")
+quarantine = typer.Typer(no_args_is_help=True, help="Records that could not be archived.")
+commands.add_typer(partition, name="partition")
+commands.add_typer(quarantine, name="quarantine")
+
+AnyLayer = Annotated[str | None, typer.Argument(metavar="[LAYER]", help="Left out: all layers.")]
+
+
+@commands.command()
+def query(
+    layer: LayerName,
+    rsql: Filter = None,
+    file_format: Annotated[Literal["csv", "jsonl", "parquet"], typer.Option("--format")] = "csv",
+    original: Annotated[
+        bool, typer.Option("--original", help="Add each record's bytes, key, headers and offset.")
+    ] = False,
+    output: Output = None,
+) -> None:
+    """Write a layer's records, each once."""
+    from roadlake.export import WRITERS
+
+    with roadlake.open() as project, output_to(output, file_format == "parquet") as out:
+        WRITERS[file_format](project.query(layer, rsql, original), out)
+
+
+@partition.command("list")
+def list_partitions(layer: LayerName, rsql: Filter = None, as_json: AsJson = False) -> None:
+    """List the index entries: one for each file and combination of attribute values."""
+    from roadlake.archive.reading import list_entries
+
+    with roadlake.open() as project:
+        entries = list_entries(project.layer(layer), rsql)
+        attributes = [attribute.name for attribute in project.layer(layer).settings.index]
+    if as_json:
+        print_json(entries)
+    else:
+        header = ["dataHandle", *attributes, "rows", "size", "checksum", "CRC"]
+        print_table(header, ([entry[name] for name in header] for entry in entries))
+    sizes = {entry["dataHandle"]: entry["size"] for entry in entries}
+    note(
+        f"{counted(len(entries), 'partition')} in {counted(len(sizes), 'file')}; "
+        f"total size {counted(sum(sizes.values()), 'byte')}"
+    )
+
+
+@partition.command()
+def get(
+    layer: LayerName,
+    rsql: Filter = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder.")] = Path(),
+) -> None:
+    """Copy the files of the index entries into a folder, checked, and print their paths."""
+    from roadlake.archive.reading import fetch_file, list_entries
+
+    with roadlake.open() as project:
+        entries = {e["dataHandle"]: e for e in list_entries(project.layer(layer), rsql)}
+        output.mkdir(parents=True, exist_ok=True)
+        for handle, entry in entries.items():
+            with output_to(target := output / Path(entry["path"]).name) as out:
+                out.write(fetch_file(project.layer(layer), handle))
+            print(target, flush=True)
+    size = sum(entry["size"] for entry in entries.values())
+    note(f"{counted(len(entries), 'file')}; total size {counted(size, 'byte')}")
+
+
+@commands.command()
+def preview(
+    layer: LayerName,
+    count: Annotated[int, typer.Option(min=1, max=10_000, help="Of messages.")] = 10,
+) -> None:
+    """Show how the topic's next messages would be decoded and indexed. Commits nothing."""
+    from roadlake.archive.previewing import preview_tables
+    from roadlake.export import write_jsonl
+
+    with roadlake.open() as project:
+        if not project.layer(layer).settings.topic:
+            raise InputError(f"The layer {layer} has no `topic` to preview.")
+        tables = preview_tables(project.layer(layer), project.kafka, count)
+    write_jsonl(tables, sys.stdout.buffer)
+    if not tables:
+        note("No message waits: all that the topic holds is archived.")
+
+
+@commands.command()
+def reindex(layer: LayerName) -> None:
+    """Rebuild a layer from its original bytes, after its codec, fields, format or index changed."""
+    from roadlake.archive.rewriting import reindex
+
+    with roadlake.open() as project:
+        _print_landed(layer, reindex(project.layer(layer)))
+
+
+@quarantine.command("list")
+def list_quarantined(layer: AnyLayer = None, as_json: AsJson = False) -> None:
+    """List the quarantined records with their reasons. JSON adds their bytes, as Base64."""
+    from roadlake.archive.quarantine import quarantined
+    from roadlake.export import write_json_list
+
+    with roadlake.open() as project:
+        tables = (table for each in _layers(project, layer) for table in quarantined(each))
+        if as_json:
+            write_json_list(tables, sys.stdout.buffer)
+        else:
+            header = ["layer", "source", "partition", "offset", "reason"]
+            rows = (row for table in tables for row in table.select(header).to_pylist())
+            print_table(header, (list(row.values()) for row in rows))
+
+
+@quarantine.command()
+def replay(layer: AnyLayer = None) -> None:
+    """Try the quarantined records again, after mending the cause."""
+    from roadlake.archive.rewriting import replay_quarantine
+
+    with roadlake.open() as project:
+        for each in _layers(project, layer):
+            _print_landed(each.name, replay_quarantine(each))
+
+
+@commands.command()
+def verify(
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="First restore a lost catalog from storage.")
+    ] = False,
+) -> None:
+    """Check every file against the catalog, and account for every offset."""
+    from roadlake.archive.rebuild import rebuild_catalog
+    from roadlake.archive.verify import verify
+
+    with roadlake.open() as project:
+        if rebuild:
+            adopted = rebuild_catalog(project.unclaimed_lake)
+            print(f"Rebuilt the catalog; {adopted:,} commits were newer than its snapshot.")
+        verdict = verify(project.lake)
+    for loss in verdict.losses:
+        note(f"Warning: {loss}")
+    for problem in verdict.problems:
+        print(problem)
+    if verdict.problems:
+        raise RoadlakeError(
+            f"Found {counted(len(verdict.problems), 'problem')}. Nothing was changed. "
+            "Restore the named files from a backup."
+        )
+    print(f"{counted(verdict.files, 'file')} and {counted(verdict.records, 'record')}: all sound.")
+
+
+def _layers(project: "Project", name: str | None) -> list["Layer"]:
+    return [project.layer(name)] if name else project.layers
+
+
+def _print_landed(layer: str, landed: "Landed") -> None:
+    print(f"{layer}: {counted(landed.rows, 'record')} archived, {landed.quarantined:,} quarantined")
+    for reason, count in landed.reasons.most_common(5):
+        note(f"  {count:,}: {reason}")

@@ -1,0 +1,119 @@
+"""`roadlake demo`: a project, an embedded broker and a simulated fleet."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import roadlake
+from roadlake.errors import InputError
+from roadlake_cli.options import Port
+from roadlake_cli.running import keep_running, run_once
+from roadlake_cli.terminal import note, print_table
+
+if TYPE_CHECKING:
+    from roadlake.project import Project
+
+commands = typer.Typer()
+
+_HISTORY = timedelta(hours=1)
+_VEHICLES = 80
+_MARKER = ".demo"
+_SETTINGS = """\
+# Written by `roadlake demo`, which starts this project afresh each time.
+{kafka}
+layers:
+  gps:
+    topic: gps
+    flush: 15 s
+matching: {{window: 1 min, lateness: 10 s}}
+"""
+
+
+@commands.command()
+def demo(
+    map_file: Annotated[
+        Path | None, typer.Option("--map", help="An OSM file; left out: a generated town.")
+    ] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Run through without the UI, and print the result.")
+    ] = False,
+    folder: Annotated[Path, typer.Option("--dir", help="For its project.")] = Path("roadlake-demo"),
+    port: Port = None,
+) -> None:
+    """Watch a simulated fleet become an archive, matched traces and road speeds."""
+    from filelock import FileLock, Timeout
+
+    from roadlake.streams.embedded import embedded_broker
+
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise InputError(f"{folder} holds files that are not the demo's. Choose another --dir.")
+    (folder / _MARKER).touch()
+    try:
+        with FileLock(folder / f"{_MARKER}.lock", timeout=0), embedded_broker() as address:
+            _empty(folder)
+            _write_settings(folder, f'kafka: {{bootstrap.servers: "{address}"}}')
+            try:
+                with roadlake.open(folder) as project:
+                    _play(project, map_file, once, port)
+            finally:
+                _write_settings(folder, "# Its broker lived only as long as the demo ran.")
+    except Timeout:
+        raise InputError(f"A demo is running in {folder} already. Choose another --dir.") from None
+    note(f"\nThe demo's project stays in {folder}. Try `roadlake speeds` there.")
+
+
+def _write_settings(folder: Path, kafka: str) -> None:
+    (folder / "roadlake.yaml").write_text(_SETTINGS.format(kafka=kafka))
+
+
+def _empty(folder: Path) -> None:
+    """Only of what the demo makes: people may have saved their own files beside it."""
+    for name in ("lake", ".roadlake"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    (folder / "speeds.gpkg").unlink(missing_ok=True)
+
+
+def _play(project: "Project", map_file: Path | None, once: bool, port: int | None) -> None:
+    from roadlake.codecs.gps_messages import to_records
+    from roadlake.simulation.fleet import Fleet
+    from roadlake.simulation.town import write_town
+    from roadlake.streams.writer import Writer
+
+    if map_file is None:
+        write_town(map_file := project.folder / "generated-town.osm.pbf")
+        note("The town is generated. For real roads: roadlake demo --map FILE.osm.pbf")
+    graph = project.maps.graph(project.maps.add(map_file).id)
+    fleet = Fleet(graph, datetime.now(UTC) - _HISTORY, _VEHICLES)
+    writer = Writer(project.kafka, "gps")
+    note(f"{_VEHICLES} simulated vans have driven for an hour, and report every 5 s.")
+    has_shown_speeds = False
+
+    def drive() -> None:
+        nonlocal has_shown_speeds
+        writer.send(to_records(fleet.advance(datetime.now(UTC)).fixes))
+        if not has_shown_speeds and project.geopackage.exists():
+            has_shown_speeds = True
+            _print_busiest_streets(project)
+
+    drive()
+    if once:
+        run_once(project)
+        _print_busiest_streets(project)
+    else:
+        keep_running(project, port, each_second=drive)
+
+
+def _print_busiest_streets(project: "Project") -> None:
+    speeds = project.speeds.read().to_pandas()
+    streets = speeds.groupby(speeds["name"].fillna(speeds["highway"]))
+    sums = streets[["distance_m", "duration_s"]].sum().nlargest(5, "distance_m")
+    print()
+    print_table(
+        ["busiest streets", "km driven", "km/h"],
+        ((name, f"{m / 1000:,.0f}", f"{3.6 * m / s:.0f}") for name, m, s in sums.itertuples()),
+    )
+    print(flush=True)
