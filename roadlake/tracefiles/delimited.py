@@ -83,8 +83,6 @@ def _find_header(start: str, given: dict[str, str]) -> _Header:
     """The row and separator that name the most fields; a title above names few or none."""
     if not start.strip():
         raise FileFault("it is empty.")
-    if "\0" in start:
-        raise UnicodeError
     best, most = None, 0
     for separator in _SEPARATORS:
         rows = csv.reader(io.StringIO(start), delimiter=separator)
@@ -101,6 +99,8 @@ def _find_header(start: str, given: dict[str, str]) -> _Header:
         if best and most >= 3:
             break
     if not best or most < 2:
+        if "\0" in start:
+            raise UnicodeError
         # Nothing is quoted, because the first row may be data, with a vehicle's id.
         raise FileFault(
             f"no header was found in the first {_LINES_SEARCHED} lines. Add one such as "
@@ -191,7 +191,7 @@ def _is_filler(columns: list[pa.Array], header: _Header) -> np.ndarray:
 
 
 def _miscounted(count: int, header: _Header) -> str:
-    cause = f"it has {count} cells and the header has {len(header.cells)}"
+    cause = f"the header has {len(header.cells)} cells and this row has {count}"
     if count < len(header.cells):
         return f"{cause}; complete or remove the row."
     return f"{cause}; put quotes around cells that hold {header.separator!r}."

@@ -53,6 +53,8 @@ def read_json_lines(stream: IO[bytes], given: dict[str, str]) -> Iterator[Chunk]
                 originals = pc.replace_with_mask(originals, broken, wrapped)
             problems = dict.fromkeys(np.flatnonzero(flags(broken)).tolist(), _NO_OBJECT)
             yield Chunk(numbers, list(pointers), columns, originals, problems)
+    if not pointers:
+        raise FileFault("it is empty.")
 
 
 def _pointers(lines: list[str]) -> dict[str, str]:

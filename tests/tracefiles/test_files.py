@@ -153,6 +153,7 @@ def test_gpx_takes_a_speed_only_where_its_unit_is_defined(tmp_path):
         ("a.gpx", gpx(POINT.format("<a>x</a>" * 600_000)), "limit of 1,000,000"),
         ("a.gpx", gpx('<rte><rtept lat="1" lon="1"/></rte>'), "no track points"),
         ("a.gpx", gpx('<trkpt lat="1" lon="1"/>'), "point 1: column 'time' is missing"),
+        ("a.jsonl", b"\n", "it is empty"),
         ("a.json", b"[\n" + SAMPLES["jsonl"] + b"\n]", "not JSON Lines"),
         ("a.parquet", SAMPLES["csv"], "not what its name says"),
         ("a.parquet", parquet(device=["a"], lon=[[1]], lat=[2], time=[{"a": 1}]), "timestamp"),
