@@ -14,7 +14,7 @@ UNREADABLE = "is not a time; write it like 2025-10-26T02:30:00Z or as time since
 NO_ZONE = "has no time zone"
 CLOCK_CHANGE = "is a local time that a clock change repeats or skips"
 
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _FIRST_MS, _LAST_MS = -62_135_510_400_000, 253_402_214_400_000  # the years 1 to 9999

@@ -87,6 +87,4 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
     if pa.types.is_list(kind):
         return pa.list_(_plain_type(kind.value_type))
-    if isinstance(kind, pa.BaseExtensionType):
-        return kind.storage_type
     return pa.decimal128(20) if kind == pa.uint64() else kind

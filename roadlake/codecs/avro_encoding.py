@@ -19,7 +19,7 @@ _SIMPLE: dict[pa.DataType, Any] = {
     pa.uint64(): {"type": "bytes", "logicalType": "decimal", "precision": 20, "scale": 0},
     pa.float32(): "float",
     pa.float64(): "double",
-    **dict.fromkeys([pa.string(), pa.large_string(), pa.json_()], "string"),
+    **dict.fromkeys([pa.string(), pa.large_string()], "string"),
     **dict.fromkeys([pa.binary(), pa.large_binary()], "bytes"),
     pa.date32(): {"type": "int", "logicalType": "date"},
     pa.time32("ms"): {"type": "int", "logicalType": "time-millis"},
@@ -109,7 +109,7 @@ def _pieces(values: pa.Array) -> list[pa.BinaryArray | bytes]:
         values = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())
     if pa.types.is_integer(values.type):
         return [longs(values.to_numpy())]
-    content = (values.storage if kind == pa.json_() else values).cast(pa.binary())
+    content = values.cast(pa.binary())
     return [longs(pc.binary_length(content).to_numpy()), content]
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import fastavro
 import pyarrow as pa
+from fastavro import _read_py
 from fastavro.schema import SchemaParseException, UnknownType
 
-from roadlake.codecs.messages import RejectedError, check_nesting
+from roadlake.codecs.messages import TOO_DEEP, RejectedError, check_nesting
 from roadlake.codecs.schemas import JSON, MAX_COLUMN_DEPTH, MAX_COLUMNS, leaf_count
 
 _PLAIN = {
@@ -56,8 +57,12 @@ class AvroReader:
 
     def read(self, body: bytes) -> dict[str, Any]:
         stream = io.BytesIO(body)
+        # The compiled reader has no recursion limit, and a deep message would crash the process.
+        reader: Any = _read_py if self._recursive else fastavro
         try:
-            record: Any = fastavro.schemaless_reader(stream, self._schema)
+            record = reader.schemaless_reader(stream, self._schema)
+        except RecursionError:
+            raise RejectedError(TOO_DEEP) from None
         except Exception:  # what fastavro raises depends on where the bytes stop making sense
             raise RejectedError("the message does not fit its Avro schema") from None
         if stream.tell() != len(body):

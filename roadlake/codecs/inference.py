@@ -23,6 +23,8 @@ MAX_KEYS = 256
 _MAX_SPARSE_KEYS = 64
 _SPARSE_SHARE = 0.05
 _MAX_KEY_CHARACTERS = 256
+#: A column costs memory in every row, even if one odd message alone fills it.
+_MAX_CELLS = 2**25
 
 _SCALARS = {str: pa.string(), bool: pa.bool_(), float: pa.float64(), bytes: pa.binary()}
 
@@ -37,7 +39,8 @@ def infer_table(documents: list[Document]) -> pa.Table:
         keys = (
             sorted(common, key=lambda key: -len(by_key[key]))[:MAX_KEYS] or keys[:_MAX_SPARSE_KEYS]
         )
-    kind = _struct({key: by_key[key] for key in keys}, depth=1)
+    most_columns = min(MAX_COLUMNS - 1, _MAX_CELLS // len(documents))
+    kind = _struct({key: by_key[key] for key in keys}, 1, most_columns)
     table = to_table(documents, kind)
     if len(keys) == len(by_key) and keys:
         return table
@@ -58,7 +61,7 @@ def to_table(documents: list[Document], kind: pa.StructType) -> pa.Table:
 def _to_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == JSON:
         texts = [None if value is None else _dump(value) for value in values]
-        return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.string()))
+        return pa.array(texts, JSON)
     if pa.types.is_null(kind):
         return pa.nulls(len(values))
     if not _needs_care(kind):
@@ -118,22 +121,23 @@ def _infer(values: list[Any], depth: int) -> pa.DataType:
         return pa.timestamp("us", *zones) if len(zones) == 1 else JSON
     if kinds == {list} and depth < MAX_COLUMN_DEPTH:
         items = [item for value in values for item in value if item is not None]
-        return pa.list_(_infer(items, depth + 1))
+        kind = _infer(items, depth + 1)
+        return pa.list_(kind) if leaf_count(kind) * sum(map(len, values)) < _MAX_CELLS else JSON
     if kinds == {dict} and depth < MAX_COLUMN_DEPTH:
         by_key = _values_by_key(values)
         if _keys_are_data(by_key, len(values)) or not all(map(_can_name_a_column, by_key)):
             return JSON
         # Parquet has no empty struct; null merges with whatever later messages put there.
-        return _struct(by_key, depth + 1) if by_key else pa.null()
+        return _struct(by_key, depth + 1, MAX_COLUMNS - 1) if by_key else pa.null()
     return _SCALARS.get(kinds.pop(), JSON) if len(kinds) == 1 else JSON
 
 
-def _struct(by_key: dict[str, list[Any]], depth: int) -> pa.StructType:
+def _struct(by_key: dict[str, list[Any]], depth: int, most_columns: int) -> pa.StructType:
     types = {key: _infer(values, depth) for key, values in by_key.items()}
     widths = {key: leaf_count(kind) for key, kind in types.items()}
-    excess = sum(widths.values()) - (MAX_COLUMNS - 1)
+    excess = sum(widths.values()) - most_columns
     for key in sorted(widths, key=lambda key: -widths[key]):
-        if excess <= 0:
+        if excess <= 0 or widths[key] == 1:
             break
         types[key] = JSON
         excess -= widths[key] - 1

@@ -5,7 +5,7 @@ laid out alike; it needs the JSON type of each field, which is learnt from a sam
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from roadlake.codecs.paths import Found, Steps, descend, is_index, scalar_text, 
 _FEWEST_FOR_ARROW = 200
 _MOST_LAYOUTS = 6
 _SAMPLE_SIZE = 15
+_MOST_KEYS = 50
 _BLOCK_BYTES = 2**20
 
 
@@ -39,11 +40,14 @@ class Piece(NamedTuple):
     columns: list[pa.Array]
 
 
-class _Fraction(str):
-    """A JSON number that is no integer, exactly as it was written."""
+class _Literal(str):
+    """A JSON number exactly as it was written."""
 
 
-_read_json = json_reader(_Fraction)
+_read_json = json_reader(
+    parse_float=_Literal, parse_int=lambda text: int(text) if len(text) <= 20 else _Literal(text)
+)
+_SCALAR_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), _Literal: pa.float64()}
 
 
 def read_fields(values: pa.BinaryArray, wanted: list[Wanted]) -> tuple[list[Piece], dict[int, str]]:
@@ -92,13 +96,14 @@ def _read_in_bulk(
         layout = layouts.most_common(1)[0][0]
         if attempt == 0 and len(layouts) == 1 and _all_in_braces(values):
             with suppress(pa.ArrowInvalid):
-                yield rows, _parse(values, layout)
+                # Arrow does not fully check what it skips, so unscreened, it may skip nothing.
+                yield rows, _parse(values, _with_other_scalars(layout, documents.values()), "error")
                 return
         try:
             fit = _screen(values, layout, wanted, sample.take(list(documents)).to_pylist())
             if not fit.any():
                 return
-            yield rows[fit], _parse(values.filter(fit), layout)
+            yield rows[fit], _parse(values.filter(fit), layout, "ignore")
         except pa.ArrowInvalid:
             return
         rows, values = rows[~fit], values.filter(~fit)
@@ -126,6 +131,17 @@ def _layout(wanted: list[Wanted], sample: Any) -> pa.DataType:
     return pa.int64() if type(sample) is int or (sample is None and "int" in kinds) else pa.string()
 
 
+def _with_other_scalars(layout: pa.StructType, sample: Iterable[dict[str, Any]]) -> pa.StructType:
+    types = {field.name: field.type for field in layout}
+    others = {
+        key: _SCALAR_TYPES[type(value)]
+        for document in sample
+        for key, value in document.items()
+        if type(value) in _SCALAR_TYPES
+    }
+    return pa.struct(others | types if len(others) <= _MOST_KEYS else types)
+
+
 def _all_in_braces(values: pa.BinaryArray) -> bool:
     """JSON allows `}` before `{` only between documents, so then none can swallow another."""
     return not (pc.starts_with(values, "{").false_count or pc.ends_with(values, "}").false_count)
@@ -150,12 +166,12 @@ def _screen(
     return pc.and_not(fit, repeats).to_numpy(zero_copy_only=False)
 
 
-def _parse(values: pa.BinaryArray, layout: pa.StructType) -> pa.StructArray:
+def _parse(values: pa.BinaryArray, layout: pa.StructType, other_keys: str) -> pa.StructArray:
     lines = pc.binary_join_element_wise(values, b"", b"\n")
     _, offset_buffer, data = lines.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(lines) + 1)
     cuts = offsets[np.searchsorted(offsets, np.arange(0, offsets[-1], _BLOCK_BYTES))]
-    options = pyarrow.json.ParseOptions(pa.schema(layout), unexpected_field_behavior="ignore")
+    options = pyarrow.json.ParseOptions(pa.schema(layout), unexpected_field_behavior=other_keys)
     # Arrow would cut its own blocks at any newline, even one inside a message.
     blocks = [
         pyarrow.json.read_json(

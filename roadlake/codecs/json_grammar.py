@@ -2,7 +2,7 @@
 
 The reader fails a whole batch for one bad message. These patterns may pass over a good message,
 which is then read by itself. They are for Arrow's RE2 on binary columns, so they match bytes.
-They must stay small: RE2 is fifteen times slower when a pattern outgrows its memory.
+They must stay small: RE2 is many times slower when a pattern outgrows its memory.
 """
 
 from collections.abc import Iterable
@@ -13,15 +13,16 @@ _SPACE = r"[ \t\r\n]*"
 _UNESCAPED = r'[^"\\\x00-\x1f]'
 _ESCAPE = r'\\(?:["\\/bfnrt]|u(?:[0-9a-cefA-CEF][[:xdigit:]]|[dD][0-7])[[:xdigit:]]{2})'
 _STRING = f'"(?:{_UNESCAPED}|{_ESCAPE})*"'
-_NUMBER = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE](?:\+?\d\d?|-\d+))?"
+_INT64 = r"-?(?:0|[1-9]\d{0,17}|[1-8]\d{18})"
+_FRACTION = r"(?:\.\d+)?(?:[eE](?:\+?\d\d?|-\d+))?"
+_NUMBER = rf"-?(?:0|[1-9]\d*){_FRACTION}"
 _SCALAR = f"{_STRING}|{_NUMBER}|true|false|null"
 _TYPED_SCALARS = {
     pa.string(): _STRING,
-    pa.int64(): r"-?(?:0|[1-9]\d{0,17}|[1-8]\d{18})",
-    pa.float64(): _NUMBER,
+    pa.int64(): _INT64,
+    pa.float64(): _INT64 + _FRACTION,
     pa.bool_(): "true|false",
 }
-_UNREAD_LEVELS = 3
 _TAIL = r"[\x80-\xbf]"
 
 UTF8_PATTERN = (
@@ -52,17 +53,22 @@ def _typed(kind: pa.DataType, unread: str) -> str:
         for field in kind
     ]
     other_key = '"' + _rest_of_key_except({field.name.encode() for field in kind})
-    return _sequence(r"\{", "|".join([*members, _member(other_key, unread)]), r"\}")
+    member = "|".join([*members, _member(other_key, unread)])
+    if unread == _SCALAR:
+        return _sequence(r"\{", member, r"\}")
+    # Checking commas would double a large pattern at each level, so here that is left to Arrow.
+    return rf"\{{{_SPACE}(?:(?:{member}){_SPACE}(?:,{_SPACE})?)*\}}"
 
 
 def _unread_value() -> str:
-    """Commas are checked one level down only, as each exact level is four times the size.
+    """Up to three levels. To stay small, the inner two do not tell lists from objects.
 
-    If a fault hides deeper, Arrow finds it, and the batch is read message by message.
+    If a fault hides there, Arrow finds it, and the batch is read message by message.
     """
-    inner = _SCALAR
-    for _ in range(_UNREAD_LEVELS - 1):
-        inner = rf"{_SCALAR}|[\[{{]{_SPACE}(?:(?:{inner}){_SPACE}(?:[,:]{_SPACE})?)*[\]}}]"
+    item = f"(?:{_SCALAR}){_SPACE}"
+    container = rf"[\[{{]{_SPACE}(?:{item}[,:]{_SPACE})*(?:{item})?[\]}}]"
+    earlier = rf"(?:{item}[,:]|{container}{_SPACE},?){_SPACE}"
+    inner = rf"{_SCALAR}|[\[{{]{_SPACE}(?:{earlier})*(?:{item})?[\]}}]"
     objects = _sequence(r"\{", _member(_STRING, inner), r"\}")
     return "|".join([_SCALAR, objects, _sequence(r"\[", inner, r"\]")])
 

@@ -42,9 +42,9 @@ def read_each(
     return results, rejected
 
 
-def json_reader(parse_float: Callable[[str], Any] = float) -> Callable[[bytes], dict[str, Any]]:
+def json_reader(**number_parsers: Any) -> Callable[[bytes], dict[str, Any]]:
     """NaN and Infinity, which JSON lacks but many producers write, are read as null."""
-    decode = json.JSONDecoder(parse_float=parse_float, parse_constant=lambda _: None).decode
+    decode = json.JSONDecoder(parse_constant=lambda _: None, **number_parsers).decode
 
     def read(value: bytes) -> dict[str, Any]:
         if value.startswith(b"\0"):

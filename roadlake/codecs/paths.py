@@ -77,7 +77,7 @@ def find(table: pa.Table, path: str) -> Found:
         found = descend(Found(rows, table[column_name(first)].combine_chunks()), tuple(rest))
     if OVERFLOW_COLUMN in table.column_names:
         more = descend(Found(rows, table[OVERFLOW_COLUMN].combine_chunks()), (first, *rest))
-        if len(more.rows):
+        if more.values.null_count < len(more.values):
             return _together(found, more)
     return found
 
@@ -115,23 +115,23 @@ def _descend_json(found: Found, steps: Steps) -> Found:
     return Found(np.array(rows, np.int64), pa.array(texts, pa.string()), repeated)
 
 
-def _texts_at(value: Any, steps: Steps) -> Iterator[str]:
+def _texts_at(value: Any, steps: Steps) -> Iterator[str | None]:
     if isinstance(value, list) and not (steps and is_index(steps[0])):
         for item in value:
             yield from _texts_at(item, steps)
-    elif steps:
-        if value is not None:
-            yield from _texts_at(value_at(value, steps[:1]), steps[1:])
+    elif steps and value is not None:
+        yield from _texts_at(value_at(value, steps[:1]), steps[1:])
     elif isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
         yield str(int(value))
-    elif (text := scalar_text(value)) is not None:
-        yield text
+    else:
+        yield scalar_text(value)
 
 
 def _together(typed: Found, texts: Found) -> Found:
     """After files are merged, a key can be a column in some rows and overflow in others."""
-    known = typed.values.is_valid()
-    rows = np.concatenate([typed.rows[known.to_numpy(zero_copy_only=False)], texts.rows])
-    values = pa.concat_arrays([to_text(typed.values.filter(known)), texts.values])
+    overflowed = texts.rows[texts.values.is_valid().to_numpy(zero_copy_only=False)]
+    kept, added = ~np.isin(typed.rows, overflowed), np.isin(texts.rows, overflowed)
+    rows = np.concatenate([typed.rows[kept], texts.rows[added]])
+    values = pa.concat_arrays([to_text(typed.values.filter(kept)), texts.values.filter(added)])
     order = np.argsort(rows, kind="stable")
     return Found(rows[order], values.take(order), typed.repeated or texts.repeated)

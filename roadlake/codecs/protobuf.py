@@ -2,14 +2,15 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
-from ptars import HandlerPool, PtarsConfig
+from ptars import HandlerPool
 
 from roadlake.codecs.base import Decoded, Part
 from roadlake.codecs.messages import FRAME_BYTES, RejectedError, convert_sound, read_each
-from roadlake.codecs.protobuf_schemas import columnar
+from roadlake.codecs.protobuf_schemas import TIMESTAMP_SECONDS, columnar
 from roadlake.codecs.records import RecordCodec
 from roadlake.codecs.schemas import column_name
 from roadlake.codecs.settings import FieldSettings
@@ -46,11 +47,7 @@ class ProtobufCodec(RecordCodec):
             raise SettingsError(f"The message {descriptor.full_name} has no fields to archive.")
         rewritten = columnar(descriptor)
         self._message = message_factory.GetMessageClass(rewritten)
-        config = PtarsConfig(timestamp_unit="us")
-        self._handler = HandlerPool([rewritten.file], config).get_for_message(rewritten)
-        self._schema = pa.schema(
-            (field.name, _nullable(field.type)) for field in self._handler.schema()
-        )
+        self._handler = HandlerPool([rewritten.file]).get_for_message(rewritten)
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
         if not len(values):
@@ -72,8 +69,8 @@ class ProtobufCodec(RecordCodec):
 
     def _to_table(self, messages: list[bytes]) -> pa.Table:
         batch = self._handler.list_to_record_batch(messages)
-        columns = [batch[field.name].cast(field.type) for field in self._schema]
-        return pa.table(columns, names=[column_name(name) for name in self._schema.names])
+        names = [column_name(name) for name in batch.schema.names]
+        return pa.table([_finished(column) for column in batch.columns], names=names)
 
 
 def _unframed(value: bytes) -> bytes:
@@ -87,10 +84,19 @@ def _unframed(value: bytes) -> bytes:
     return value[start:]
 
 
-def _nullable(kind: pa.DataType) -> pa.DataType:
-    """Parquet refuses a null struct whose members may not be null."""
-    if pa.types.is_struct(kind):
-        return pa.struct({field.name: _nullable(field.type) for field in kind})
-    if pa.types.is_map(kind):
-        return pa.map_(kind.key_type, _nullable(kind.item_type))
-    return pa.list_(_nullable(kind.value_type)) if pa.types.is_list(kind) else kind
+def _finished(values: pa.Array) -> pa.Array:
+    """Let every member be null, as Parquet needs, and make times, which ptars would overflow."""
+    if not pa.types.is_nested(values.type):
+        return values
+    if pa.types.is_map(values.type):
+        return pa.MapArray.from_arrays(values.offsets, values.keys, _finished(values.items))
+    if pa.types.is_list(values.type):
+        return pa.ListArray.from_arrays(values.offsets, _finished(values.values))
+    members = values.flatten()
+    if values.type.names[0] == TIMESTAMP_SECONDS:
+        seconds, nanos = members
+        micros = pc.add_checked(pc.multiply_checked(seconds, 10**6), pc.divide(nanos, 1000))
+        return micros.cast(pa.timestamp("us", "UTC"))
+    return pa.StructArray.from_arrays(
+        list(map(_finished, members)), values.type.names, mask=values.is_null()
+    )

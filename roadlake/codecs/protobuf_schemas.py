@@ -2,13 +2,15 @@
 
 from collections import deque
 
-from google.protobuf import descriptor_pb2, descriptor_pool, timestamp_pb2
+from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from roadlake.codecs.schemas import MAX_COLUMN_DEPTH, MAX_COLUMNS
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_TIMESTAMP = timestamp_pb2.Timestamp.DESCRIPTOR
+
+#: The new name of `seconds` in a google.protobuf.Timestamp, by which its column is recognised.
+TIMESTAMP_SECONDS = "timestamp_seconds_since_1970"
 
 
 def columnar(root: Descriptor) -> Descriptor:
@@ -29,9 +31,7 @@ def columnar(root: Descriptor) -> Descriptor:
             added, inner = _add_field(file, copy, field), field.message_type
             if inner is None:
                 continue
-            if inner.full_name == _TIMESTAMP.full_name:
-                added.type_name = f".{_TIMESTAMP.full_name}"
-            elif (
+            if (
                 not _readable(inner)
                 or inner in enclosing
                 or 2 * len(enclosing) > MAX_COLUMN_DEPTH
@@ -51,7 +51,6 @@ def columnar(root: Descriptor) -> Descriptor:
                     added.type_name = f".{nested.name}"
                 waiting.append((home, nested, [*enclosing, inner]))
     pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(_TIMESTAMP.file.serialized_pb)
     for file in reversed(files):
         pool.Add(file)
     return pool.FindMessageTypeByName(files[0].message_type[0].name)
@@ -67,7 +66,6 @@ def _new_file(number: int, message: Descriptor) -> descriptor_pb2.FileDescriptor
     return descriptor_pb2.FileDescriptorProto(
         name=f"{number}.proto",
         syntax="proto3" if reads_as_zero else "proto2",
-        dependency=[_TIMESTAMP.file.name],
         message_type=[descriptor_pb2.DescriptorProto(name=f"Message{number}")],
     )
 
@@ -78,7 +76,9 @@ def _add_field(
     field: FieldDescriptor,
 ) -> descriptor_pb2.FieldDescriptorProto:
     added = copy.field.add(
-        name=field.name,
+        name=TIMESTAMP_SECONDS
+        if field.full_name == "google.protobuf.Timestamp.seconds"
+        else field.name,
         json_name=f"field{field.number}",
         number=field.number,
         type=_Field.TYPE_INT32 if field.enum_type else field.type,

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-#: Holds, as JSON text, values that have no one Arrow type.
-JSON = pa.json_()
+#: Holds, as JSON text, values that have no one Arrow type. Other text is never a large string.
+#: Arrow's own JSON type is not used because many of its functions fail on it in nested columns.
+JSON = pa.large_string()
 #: Holds, as one JSON object, the top-level keys that got no column.
 OVERFLOW_COLUMN = "_other"
 #: Inferring and merging schemas never gives more leaf columns than this.
@@ -49,7 +50,7 @@ def merge_groups(tables: list[pa.Table]) -> list[tuple[list[int], pa.Table]]:
         else:
             groups.append(([place], table.schema))
     return [
-        (members, pa.concat_tables([_conform_table(tables[member], schema) for member in members]))
+        (members, pa.concat_tables([conform_table(tables[member], schema) for member in members]))
         for members, schema in groups
     ]
 
@@ -66,10 +67,10 @@ def _merged_schema(
             return None
         # Whether integers survive as floats depends on their values.
         if _turns_to_float(new, merged):
-            _conform_table(table, pa.schema(merged))
+            conform_table(table, pa.schema(merged))
         if _turns_to_float(old, merged):
             for member in members:
-                _conform_table(member, pa.schema(merged))
+                conform_table(member, pa.schema(merged))
     except (_IncompatibleError, pa.ArrowInvalid):
         return None
     return pa.schema(merged, schema.metadata)
@@ -106,7 +107,8 @@ def _wider(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     raise _IncompatibleError
 
 
-def _conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
+def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table in a schema that merging gave. Raises ArrowInvalid rather than round a value."""
     if table.schema == schema:
         return table
     present = set(table.column_names)
