@@ -1,6 +1,8 @@
 # Dagster's instance. `roadlake up` and `roadlake run` copy it into the project.
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # The sensors keep their own runs apart, and the engine is safe beside any other. With a limit
 # here, runs that a power cut left behind would block the queue.

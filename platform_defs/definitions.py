@@ -1,61 +1,64 @@
-"""Wire a project's assets, jobs, sensors and schedule together."""
+"""Put a project's parts together."""
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 
 from assets.layers import cell_assets, landing_asset
 from assets.partitions import days_of
 from assets.roads import base_map, day_assets
-from platform_defs.upkeep import hourly_upkeep, upkeep
+from platform_defs.apps import add_apps
+from platform_defs.features import add_features
+from platform_defs.herd import add_herd
+from platform_defs.part import Part
+from platform_defs.traffic import add_traffic
+from platform_defs.upkeep import add_upkeep
 from resources.project import ProjectResource
-from sensors.due_windows import due_windows_sensor
-from sensors.kafka import kafka_sensor
+from roadlake.project import Project
+from sensors.due_windows import due_windows_watch
+from sensors.kafka import kafka_watch
+from sensors.watch import as_schedule, as_sensor
 
 # Backfill policies are in beta, which is ours to watch and no concern of users.
 warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
 
-MAP_JOB = "report_map"
-DAY_JOB = "match_and_load"
-
-
-def landing_job_name(layer: str) -> str:
-    return f"land_{layer}"
-
 
 def build_definitions(folder: Path) -> dg.Definitions:
-    resource = ProjectResource(folder=str(folder))
-    with resource.open() as project:
-        settings, days = project.settings, days_of(project)
-    assets: list[dg.AssetsDefinition] = []
-    jobs: list[Any] = [upkeep]
-    sensors = []
+    with ProjectResource(folder=str(folder)).open() as project:
+        return definitions_of(project, assemble(project))
 
-    def job_of(name: str, description: str, *members: dg.AssetsDefinition) -> Any:
-        assets.extend(members)
-        jobs.append(dg.define_asset_job(name, list(members), description=description))
-        return jobs[-1]
 
-    # One job cannot mix day × tile assets with day assets.
-    for name, layer in settings.layers.items():
-        members = landing_asset(name, layer), cell_assets(name, layer, days)
-        job = job_of(landing_job_name(name), "Archive what has arrived.", *members)
-        sensors.append(kafka_sensor(name, job, days))
-    if (matched := settings.matching.layer) in settings.layers:
-        map_job = job_of(MAP_JOB, "Show the active base map.", base_map)
-        day_job = job_of(
-            DAY_JOB, "Bring a day's due windows up to date.", *day_assets(matched, days)
-        )
-        sensors.append(due_windows_sensor(map_job, day_job, days))
+def assemble(project: Project) -> Part:
+    whole, days = Part(), days_of(project)
+    for add in (_add_layers, _add_roads, add_traffic, add_features, add_apps, add_upkeep, add_herd):
+        add(whole, project, days)
+    return whole
 
+
+def definitions_of(project: Project, whole: Part) -> dg.Definitions:
     return dg.Definitions(
-        assets=assets,
-        jobs=jobs,
-        sensors=sensors,
-        schedules=[hourly_upkeep],
-        resources={"project": resource},
+        assets=whole.assets,
+        jobs=whole.jobs,
+        sensors=[as_sensor(watch) for watch in whole.watches if not watch.cron],
+        schedules=[as_schedule(watch) for watch in whole.watches if watch.cron],
+        resources={"project": ProjectResource(folder=str(project.folder))},
         # A process for each step would add seconds to every live run.
         executor=dg.in_process_executor,
     )
+
+
+def _add_layers(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+    # One job cannot mix day × tile assets with day assets.
+    for name, layer in project.settings.layers.items():
+        assets = landing_asset(name, layer), cell_assets(name, layer, days)
+        job = part.add_job(f"land_{name}", "Archive what has arrived.", *assets)
+        part.watches.append(kafka_watch(name, job, days))
+
+
+def _add_roads(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+    if (layer := project.settings.matching.layer) in project.settings.layers:
+        map_job = part.add_job("report_map", "Show the active base map.", base_map)
+        assets = day_assets(layer, days)
+        day_job = part.add_job("match_and_load", "Bring a day's due windows up to date.", *assets)
+        part.watches.append(due_windows_watch(map_job, day_job, days))

@@ -12,7 +12,7 @@ from filelock import FileLock
 from assets.layers import instance_id
 from roadlake.project import Project
 from roadlake.storage.local import LocalStorage
-from sensors.lanes import unfinished_runs
+from sensors.watch import unfinished_runs
 
 PROCESS_TAG = "roadlake/process"
 #: The folder that holds our packages.

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
@@ -18,7 +19,6 @@ from roadlake.errors import ServiceError
 from roadlake.project import Project
 
 _LOOPBACK = "127.0.0.1"
-_STOP_PATIENCE_S = 5
 
 
 class DagsterServices:
@@ -103,7 +103,7 @@ class DagsterServices:
 
     def _remember_descendants(self) -> None:
         """Once a parent has ended, its children can no longer be found through it."""
-        self._descendants = {process for process in self._descendants if process.is_running()}
+        self._descendants = set(filter(_is_running, self._descendants))
         with suppress(psutil.NoSuchProcess):
             if self._process.poll() is None:
                 self._descendants.add(psutil.Process(self._process.pid))
@@ -113,12 +113,19 @@ class DagsterServices:
 
     def _stop(self) -> None:
         """Runs need no gentle end: the engine survives being killed at any point."""
-        for end in (psutil.Process.terminate, psutil.Process.kill):
+        while self._descendants or self._process.poll() is None:
             self._remember_descendants()
             for process in self._descendants:
                 with suppress(psutil.NoSuchProcess):
-                    end(process)
-            psutil.wait_procs(list(self._descendants), timeout=_STOP_PATIENCE_S)
+                    process.kill()
+            time.sleep(0.05)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def is_free(port: int) -> bool:

@@ -1,10 +1,15 @@
 """The hourly job that expires, compacts, snapshots and sweeps."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
+from platform_defs.part import Part
 from resources.project import ProjectResource
 from roadlake.catalog.snapshots import take_snapshot
-from roadlake.upkeep import compact_files, expire_records
+from roadlake.project import Project
+from roadlake.upkeep import compact_files, expire_records, upkeep_is_due
+from sensors.watch import Moment, Watch, Work
 
 _AFTER = {"after": dg.In(dg.Nothing)}
 
@@ -44,10 +49,14 @@ def upkeep() -> None:
     compact(sweep(snapshot(expire())))
 
 
-hourly_upkeep = dg.ScheduleDefinition(
-    name="hourly_upkeep",
-    job=upkeep,
-    cron_schedule="7 * * * *",
-    execution_timezone="UTC",
-    default_status=dg.DefaultScheduleStatus.RUNNING,
-)
+UPKEEP = Work(upkeep.name, lane=upkeep.name)
+
+
+def add_upkeep(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+    def find(now: Moment) -> Iterator[Work]:
+        """Expires, snapshots, sweeps and compacts."""
+        if not now.is_last_chance or upkeep_is_due(now.project):
+            yield UPKEEP
+
+    part.jobs.append(upkeep)
+    part.watches.append(Watch("hourly_upkeep", find, [upkeep], cron="7 * * * *"))

@@ -8,12 +8,17 @@ from typing import Any
 import yaml
 from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
+from roadlake.apps.settings import AppsSettings
 from roadlake.archive.settings import LayerSettings
 from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import SettingsError
+from roadlake.features.settings import FeatureLayerSettings
+from roadlake.herd.settings import HerdSettings
 from roadlake.matching.settings import MatchingSettings
 from roadlake.setting_types import Section, suggestion
+from roadlake.speeds.settings import TrafficSettings
 from roadlake.storage.settings import S3Settings
+from roadlake.web.settings import HttpSettings
 
 FILE_NAME = "roadlake.yaml"
 
@@ -29,8 +34,12 @@ class ProjectSettings(Section):
     catalog: SecretStr | None = None
     postgis: SecretStr | None = None
     postgis_keep: int = Field(35, ge=1)
-    layers: dict[str, LayerSettings] = Field(min_length=1)
+    layers: dict[str, FeatureLayerSettings] = Field(min_length=1)
     matching: MatchingSettings = Field(MatchingSettings(), validate_default=True)
+    traffic: TrafficSettings = TrafficSettings()
+    http: HttpSettings = HttpSettings()
+    herd: HerdSettings = HerdSettings()
+    apps: AppsSettings = AppsSettings()
 
     @field_validator("kafka")
     @classmethod

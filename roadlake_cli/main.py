@@ -1,17 +1,12 @@
 """The `roadlake` command. Commands import the engine when called, so `--help` is instant."""
 
-import errno
-import os
-import signal
-import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from roadlake.errors import RoadlakeError
-from roadlake_cli import archive, demo, loading, project, roads, running
-from roadlake_cli.terminal import show_progress
+from roadlake_cli import apps, archive, demo, herd, loading, project, roads, running, traffic
+from roadlake_cli.program import run_program
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (project, demo, running, loading, archive, roads):
+for part in (project, demo, running, loading, archive, roads, traffic, herd, apps):
     app.add_typer(part.commands)
 
 
@@ -43,17 +38,4 @@ def _root(
 
 
 def main() -> None:
-    show_progress()
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as nohup leaves it
-            signal.signal(stop, signal.default_int_handler)
-    try:
-        app()
-    except RoadlakeError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        if error.errno == errno.EPIPE:  # The reader, such as `head`, has had enough.
-            os._exit(1)
-        if not error.errno:
-            raise
-        sys.exit(f"{error.filename or 'roadlake'}: {os.strerror(error.errno)}.")
+    run_program(app)

@@ -14,7 +14,6 @@ from roadlake_cli.options import (
     DateOrder,
     Output,
     Timezone,
-    parse_time,
     read_options,
 )
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
@@ -22,11 +21,6 @@ from roadlake_cli.terminal import counted, note, output_to, print_json, print_ta
 commands = typer.Typer()
 maps = typer.Typer(no_args_is_help=True, help="Base maps.")
 commands.add_typer(maps, name="map")
-
-_SPEED_COLUMNS = [
-    *("window_start", "way_id", "from_node", "to_node"),
-    *("length_m", "speed_kmh", "traversals", "vehicles"),
-]
 
 
 @maps.command()
@@ -85,21 +79,3 @@ def match(
         text.detach()
     matched, pieces = matches.fixes["reason"].null_count, counted(len(matches.pieces), "piece")
     note(f"Matched {matched:,} of {len(matches.fixes):,} fixes, in {pieces}")
-
-
-@commands.command()
-def speeds(
-    file_format: Annotated[Literal["csv"], typer.Option("--format")] = "csv",
-    start: Annotated[str | None, typer.Option("--from", help="A UTC day or ISO time.")] = None,
-    end: Annotated[str | None, typer.Option("--to", help="The same; not included.")] = None,
-    output: Output = None,
-) -> None:
-    """Write the measured speed of each directed road segment and window."""
-    from roadlake.export import CsvWriter
-
-    with roadlake.open() as project, output_to(output) as out:
-        project.maps.require_active()
-        rows = project.speeds.read(parse_time("--from", start), parse_time("--to", end))
-        writer = CsvWriter(out, _SPEED_COLUMNS)
-        for table in rows:
-            writer.write(table)

@@ -43,16 +43,17 @@ def up(port: Port = None) -> None:
 def run_once(project: "Project", upkeep: bool = False) -> None:
     from platform_defs.catch_up import CatchUp
     from platform_defs.instance import open_instance
+    from platform_defs.upkeep import UPKEEP
     from roadlake.status import status
 
     with open_instance(project) as instance:
         work = CatchUp(project, instance)
-        work.run(upkeep)
+        work.run(*[UPKEEP] if upkeep else [])
     for check, counts in work.failed_checks.items():
         note(f"Warning: the check {check} failed: {counts}")
     if work.problems:
         raise RoadlakeError("\n".join(work.problems))
-    if not work.runs:
+    if not work.done:
         print("Nothing to do.\n")
     print_status(status(project))
 

@@ -9,4 +9,9 @@ os.environ.pop("ROADLAKE_PROJECT", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.postgres", "tests.support.s3"]
+pytest_plugins = [
+    "tests.support.kafka",
+    "tests.support.projects",
+    "tests.support.postgres",
+    "tests.support.s3",
+]

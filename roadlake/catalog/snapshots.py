@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import sqlalchemy as sa
 
+from roadlake.catalog import schema_apps, schema_herd, schema_traffic  # noqa: F401
 from roadlake.catalog.database import Catalog, get_fact, insert_rows, set_fact
 from roadlake.catalog.lake import Lake, is_live, new_slot
 from roadlake.catalog.schema import files, metadata

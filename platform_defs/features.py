@@ -1,0 +1,10 @@
+"""The features part of the definitions."""
+
+import dagster as dg
+
+from platform_defs.part import Part
+from roadlake.project import Project
+
+
+def add_features(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Stream applications, declared as NGSI-LD entities."""

@@ -1,0 +1,1 @@
+"""Vector features from Kafka into PostGIS tables."""

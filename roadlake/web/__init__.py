@@ -1,0 +1,1 @@
+"""The HTTP service: the speed map and the APIs."""

@@ -1,0 +1,5 @@
+"""Commands about apps."""
+
+import typer
+
+commands = typer.Typer()

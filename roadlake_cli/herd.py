@@ -1,0 +1,5 @@
+"""Commands about herd."""
+
+import typer
+
+commands = typer.Typer()

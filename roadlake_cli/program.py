@@ -1,0 +1,27 @@
+"""How each of our programs starts, stops and fails."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from roadlake.errors import RoadlakeError
+from roadlake_cli.terminal import show_progress
+
+
+def run_program(app: Callable[[], object]) -> None:
+    show_progress()
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        app()
+    except RoadlakeError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        if error.errno == errno.EPIPE:  # The reader, such as `head`, has had enough.
+            os._exit(1)
+        if not error.errno:
+            raise
+        sys.exit(f"{error.filename or 'roadlake'}: {os.strerror(error.errno)}.")
