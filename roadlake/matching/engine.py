@@ -12,7 +12,8 @@ from roadlake.matching.kernels.records import LEG, STOP, network_of
 from roadlake.matching.kernels.transitions import LABEL, MOST_LABELS, STEP, Search
 from roadlake.matching.kernels.viterbi import OUT_OF_ROOM, Lattice, find_routes
 
-_SEGMENTS_PER_ANCHOR = 16  # a first guess
+# A first guess. Room that is never written to takes no memory.
+_SEGMENTS_PER_ANCHOR = 64
 
 
 class Routes(NamedTuple):
@@ -38,9 +39,9 @@ def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> Routes:
     room = _SEGMENTS_PER_ANCHOR
     while True:
         lattice = Lattice(
-            states=np.empty(longest * 2 * MOST_ROADS, STATE),
+            states=np.empty(longest * 2 * MOST_ROADS + 1, STATE),
             first_state=np.empty(longest + 1, np.int64),
-            paths=np.empty(longest * room * MOST_ROADS, np.int32),
+            paths=np.empty(longest * room * 4, np.int32),
             found=np.empty(MOST_ROADS, NEARBY),
         )
         legs = np.empty(len(anchors) * room, LEG)

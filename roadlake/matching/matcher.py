@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from roadlake.fixes import UTC_TIME
 from roadlake.maps.graph import RoadGraph
-from roadlake.maps.runs import expand_runs, run_bounds, run_starts
+from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
 from roadlake.matching.engine import Engine, builtin_engine
 from roadlake.matching.kernels import records
 from roadlake.matching.kernels.anchors import choose_anchors
@@ -66,8 +66,7 @@ def match_windows(
     """
     ordered = sort_fixes(fixes)
     work = _Task(*window_traces(ordered, np.asarray(window_starts_ms, np.int64), settings))
-    matches = _match(graph, ordered, work, settings, threads, engine)
-    return Matches(*map(_by_window, matches))
+    return _match(graph, ordered, work, settings, threads, engine)
 
 
 def _match(
@@ -88,9 +87,10 @@ def _match(
             parts.append(part)
             if len(parts) % _TASKS_PER_REPORT == 0:
                 log.info("Matched %d%% of the fixes", 100 * len(parts) // len(tasks))
+        tables = map(pa.concat_tables, zip(*parts, strict=True))
+        return Matches(*(_by_window(table, pool) for table in tables))
     finally:
         pool.shutdown(cancel_futures=True)
-    return Matches(*map(pa.concat_tables, zip(*parts, strict=True)))
 
 
 def _split(work: _Task) -> list[_Task]:
@@ -189,9 +189,16 @@ def _fixes_table(keys: list[pa.Array], time_ms: np.ndarray, places: np.ndarray) 
     return pa.table(columns, schema=MATCHED_FIXES)
 
 
-def _by_window(table: pa.Table) -> pa.Table:
+def _by_window(table: pa.Table, pool: ThreadPoolExecutor) -> pa.Table:
     """Reorder rows that are sorted by vehicle and time."""
+    if table["window_start"].null_count:
+        return table
     start_ms = table["window_start"].cast(pa.int64()).to_numpy()
     if np.all(start_ms[1:] >= start_ms[:-1]):
         return table
-    return table.take(np.argsort(start_ms, kind="stable"))
+    firsts = np.flatnonzero(run_starts(start_ms))
+    order = np.argsort(start_ms[firsts], kind="stable")
+    rows, _ = walk(firsts[order], np.append(firsts[1:], len(table))[order] - 1)
+    return pa.table(
+        list(pool.map(lambda column: column.take(rows), table.columns)), schema=table.schema
+    )

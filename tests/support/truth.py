@@ -4,6 +4,7 @@ import itertools
 import lzma
 import math
 from collections import Counter
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +55,16 @@ def baltimore(data, interval_s):
     return [Drives(data / "osm/baltimore-car.osm.pbf", fixes, routes)]
 
 
+@cache
+def _read_track(folder):
+    return [np.loadtxt(next(folder.glob(f"*.{kind}.xz"))) for kind in ("track", "arcs", "route")]
+
+
 def kubicka(data, interval_s):
     """Each track has its own map. Thinning keeps the first fix of each interval, and the last."""
     tracks = []
     for folder in sorted((data / "truth/kubicka").iterdir()):
-        track, arcs, route = (
-            np.loadtxt(next(folder.glob(f"*.{kind}.xz"))) for kind in ("track", "arcs", "route")
-        )
+        track, arcs, route = _read_track(folder)
         if interval_s > 1:
             _, firsts = np.unique((track[:, 2] - track[0, 2]) // interval_s, return_index=True)
             track = track[np.union1d(firsts, [len(track) - 1])]

@@ -9,7 +9,7 @@ import numpy as np
 
 from roadlake.maps.grid import CUBE_BITS, X_STRIDE, Y_STRIDE
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import point_xyz_m, project
+from roadlake.matching.kernels.geometry import Xyz, point_xyz_m, project
 from roadlake.matching.kernels.records import Network, Record, record
 
 MOST_ROADS = 10
@@ -29,13 +29,13 @@ STATE = record(
 
 
 @compiled
-def nearby_roads(network: Network, position: Record, radius_m: float, found: np.ndarray) -> int:
+def nearby_roads(network: Network, position: Xyz, radius_m: float, found: np.ndarray) -> int:
     """Fill `found` with the nearest line of each of the nearest roads, and count them."""
     mask = len(network.bucket_first_line) - 2
     count = 0
-    for x in range(_cube(position.x - radius_m), _cube(position.x + radius_m) + 1):
-        for y in range(_cube(position.y - radius_m), _cube(position.y + radius_m) + 1):
-            for z in range(_cube(position.z - radius_m), _cube(position.z + radius_m) + 1):
+    for x in range(_cube(position[0] - radius_m), _cube(position[0] + radius_m) + 1):
+        for y in range(_cube(position[1] - radius_m), _cube(position[1] + radius_m) + 1):
+            for z in range(_cube(position[2] - radius_m), _cube(position[2] + radius_m) + 1):
                 bucket = (x * X_STRIDE + y * Y_STRIDE + z) & mask
                 first = wide(network.bucket_first_line[bucket])
                 for line in range(first, wide(network.bucket_first_line[bucket + 1])):
@@ -90,11 +90,13 @@ def distance_cost(distance_m: float, noise_m: float) -> float:
 @compiled
 def find_candidates(network: Network, anchor: Record, found: np.ndarray, states: np.ndarray) -> int:
     """Write a state for each direction of each road that is near enough, and count them."""
-    noise_m = np.float64(anchor.noise_m)
+    position, noise_m = (anchor.x, anchor.y, anchor.z), np.float64(anchor.noise_m)
     # Most anchors are close to a road, and a small search is much the cheaper.
-    roads = nearby_roads(network, anchor, NEAR_DEVIATIONS * noise_m, found)
-    if nearest_m(found, roads) > 2 * noise_m:
-        roads = nearby_roads(network, anchor, max(SEARCH_RADIUS_M, FAR_DEVIATIONS * noise_m), found)
+    roads = nearby_roads(network, position, NEAR_DEVIATIONS * noise_m, found)
+    if nearest_m(found, roads) > 2.5 * noise_m:
+        roads = nearby_roads(
+            network, position, max(SEARCH_RADIUS_M, FAR_DEVIATIONS * noise_m), found
+        )
     count = 0
     for near in found[:roads]:
         distance_m = math.sqrt(near.squared_m2)

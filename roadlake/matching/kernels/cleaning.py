@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from roadlake.matching.kernels.candidates import SEARCH_RADIUS_M, nearby_roads, nearest_m
-from roadlake.matching.kernels.compiling import compiled, inlined
+from roadlake.matching.kernels.compiling import compiled, inlined, wide
 from roadlake.matching.kernels.geometry import distance_m
 from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record
 
@@ -34,7 +34,7 @@ def _is_jump(a: Record, b: Record) -> bool:
 def drop_jumps(fixes: np.ndarray, rows: np.ndarray) -> None:
     """Replace by -1 the rows of fixes that leave the trace at an impossible speed."""
     # The trace is believed where it moves longest without a jump, and judged outwards from there.
-    trusted = moves = most_moves = 0
+    trusted = moves = most_moves = wide(0)
     for i in range(1, len(rows)):
         before, fix = fixes[rows[i - 1]], fixes[rows[i]]
         moves = 0 if _is_jump(before, fix) else moves + (before.x != fix.x)
@@ -71,11 +71,19 @@ def estimate_noise_m(
 ) -> float:
     """The standard deviation on each axis, from how far a sample of the fixes is from any road."""
     total_m, weight = USUAL_NOISE_M * USUAL_NOISE_WEIGHT, USUAL_NOISE_WEIGHT
+    sampled = 0
     for i in range(0, len(rows), min(max(len(rows) // NOISE_SAMPLES, 3), 50)):
-        roads = nearby_roads(network, fixes[rows[i]], SEARCH_RADIUS_M, found)
-        if roads:
-            total_m += NOISE_PER_ROAD_DISTANCE * nearest_m(found, roads)
-            weight += 1
+        fix = fixes[rows[i]]
+        # A vehicle that stands in a yard is one observation, however many fixes it sends.
+        if i > 0 and distance_m(fix, fixes[rows[sampled]]) < SEARCH_RADIUS_M:
+            continue
+        sampled = i
+        for radius_m in (2 * USUAL_NOISE_M, SEARCH_RADIUS_M):
+            roads = nearby_roads(network, (fix.x, fix.y, fix.z), radius_m, found)
+            if roads:
+                total_m += NOISE_PER_ROAD_DISTANCE * nearest_m(found, roads)
+                weight += 1
+                break
     return max(total_m / weight, _jitter_m(fixes, rows), LEAST_NOISE_M)
 
 

@@ -5,6 +5,8 @@ import math
 from roadlake.matching.kernels.compiling import inlined
 from roadlake.matching.kernels.records import Network, Record
 
+Xyz = tuple[float, float, float]
+
 
 @inlined
 def distance_m(a: Record, b: Record) -> float:
@@ -12,17 +14,15 @@ def distance_m(a: Record, b: Record) -> float:
 
 
 @inlined
-def point_xyz_m(network: Network, point: int) -> tuple[float, float, float]:
+def point_xyz_m(network: Network, point: int) -> Xyz:
     xyz_cm = network.point_xyz_cm
     return xyz_cm[point, 0] * 0.01, xyz_cm[point, 1] * 0.01, xyz_cm[point, 2] * 0.01
 
 
 @inlined
-def project(
-    position: Record, start: tuple[float, float, float], end: tuple[float, float, float]
-) -> tuple[float, float]:
+def project(position: Xyz, start: Xyz, end: Xyz) -> tuple[float, float]:
     """How far along a line its nearest place is, from 0 to 1, and the squared distance to it."""
-    x, y, z = position.x - start[0], position.y - start[1], position.z - start[2]
+    x, y, z = position[0] - start[0], position[1] - start[1], position[2] - start[2]
     dx, dy, dz = end[0] - start[0], end[1] - start[1], end[2] - start[2]
     share = (x * dx + y * dy + z * dz) / (dx * dx + dy * dy + dz * dz + 1e-12)
     share = min(max(share, 0.0), 1.0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import distance_m, point_xyz_m, project
+from roadlake.matching.kernels.geometry import Xyz, distance_m, point_xyz_m, project
 from roadlake.matching.kernels.records import MATCHED, Network, Record, record
 
 SMOOTHING_MS = 2_500
@@ -66,8 +66,8 @@ def lay_out(network: Network, legs: np.ndarray, path: Path) -> int:
 @inlined
 def _set_vertex(
     vertex: Record,
-    a: tuple[float, float, float],
-    b: tuple[float, float, float],
+    a: Xyz,
+    b: Xyz,
     share: float,
     along_m: float,
 ) -> None:
@@ -111,7 +111,7 @@ def project_fixes(
             a, b = vertices[near], vertices[near + 1]
             if near > line and a.along_m > anchor_m + reach_m:
                 break
-            share, squared_m2 = project(fix, (a.x, a.y, a.z), (b.x, b.y, b.z))
+            share, squared_m2 = project((fix.x, fix.y, fix.z), (a.x, a.y, a.z), (b.x, b.y, b.z))
             along_m = a.along_m + share * (b.along_m - a.along_m)
             misfit = squared_m2 + 0.05 * (along_m - expected_m) ** 2
             if misfit < least:

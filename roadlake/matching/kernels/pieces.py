@@ -40,7 +40,7 @@ def build_pieces(
                 if trace.own_first <= row < trace.own_end:
                     places[row].reason = stops[number].reason
 
-    piece_count = passage_count = end = 0
+    piece_count = passage_count = end = wide(0)
     while end < len(anchors):
         first = end
         end = _end_of_route(anchors, stops, first, max_gap_ms)

@@ -11,7 +11,7 @@ import numpy as np
 
 from roadlake.matching.kernels.anchors import PASSING_MS
 from roadlake.matching.kernels.cleaning import JUMP_SLACK_M
-from roadlake.matching.kernels.compiling import compiled, inlined, wide
+from roadlake.matching.kernels.compiling import inlined, wide
 from roadlake.matching.kernels.geometry import distance_m, point_xyz_m
 from roadlake.matching.kernels.heap import pop, push
 from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record, record
@@ -44,7 +44,7 @@ LABEL = record(
 # The step being searched. Only states cheaper than `bound` matter.
 STEP = record(
     per_m="f8", per_mps="f8", open_sky_charge="f8", turn_m_per_deg="f8",
-    least_to_come="f8", bound="f8", labels="i8", queued="i8",
+    least_own_cost="f8", least_to_come="f8", bound="f8", labels="i8", queued="i8",
 )  # fmt: skip
 
 
@@ -77,8 +77,9 @@ def begin_step(
     step.open_sky_charge = OPEN_SKY_CHARGE if lost_signal else 0.0
     step.turn_m_per_deg = (TURN_M + TURN_COST / step.per_m) / 90
     step.labels = step.queued = 0
-    step.least_to_come = math.inf
+    step.least_own_cost = step.least_to_come = math.inf
     for target in targets:
+        step.least_own_cost = min(step.least_own_cost, target.own_cost)
         to_come = target.own_cost - target.distance_m * step.per_m
         step.least_to_come = min(step.least_to_come, to_come)
     return (USUAL_CHARGE + step.open_sky_charge) * straight_m * step.per_m
@@ -102,7 +103,7 @@ def _turn_charge_m(step: Record, angle_deg: int) -> float:
     return step.turn_m_per_deg * min(angle_deg, 110)
 
 
-@compiled
+@inlined
 def add_source(
     network: Network,
     search: Search,
@@ -124,8 +125,8 @@ def add_source(
         if turned_round:
             segment, offset_m = wide(network.segment_opposite[segment]), length_m - offset_m
             turn_m = TURNING_ROUND_M + TURNING_ROUND_COST / step.per_m
-            if segment < 0:
-                return
+        if segment < 0 or cost + turn_m * step.per_m + step.least_own_cost >= step.bound:
+            return
         per_m = _charge_per_m(network, step, segment)
         for target in targets:
             ahead_m = target.offset_m - offset_m
@@ -135,7 +136,7 @@ def add_source(
                 and -BACKWARD_DEVIATIONS * anchor.noise_m <= ahead_m <= reach_m
             ):
                 charge_m = abs(ahead_m - straight_m) + turn_m + per_m * abs(ahead_m)
-                _offer(step, target, cost + charge_m * step.per_m, number, -1, turned_round)
+                _offer(step, target, cost + charge_m * step.per_m, number, wide(-1), turned_round)
         rest_m = length_m - offset_m
         label = search.labels[step.labels]
         label.segment, label.parent, label.source = segment, -1, number
@@ -145,7 +146,7 @@ def add_source(
         _enqueue(network, search, anchor)
 
 
-@compiled
+@inlined
 def reach_targets(network: Network, search: Search, anchor: Record, targets: np.ndarray) -> None:
     step, labels = search.step[0], search.labels
     while step.queued and search.heap[0].key < step.bound:
@@ -165,7 +166,7 @@ def reach_targets(network: Network, search: Search, anchor: Record, targets: np.
                 if target.segment == segment and target.offset_m <= label.spare_m:
                     total_m = abs(label.surplus_m + target.offset_m) + charge_m
                     cost = label.source_cost + (total_m + per_m * target.offset_m) * step.per_m
-                    _offer(step, target, cost, label.source, number, label.turned_round)
+                    _offer(step, target, cost, wide(label.source), number, label.turned_round)
             length_m = network.segment_length_m[segment]
             onward = labels[step.labels]
             onward.segment, onward.parent, onward.source = segment, number, label.source
@@ -198,7 +199,10 @@ def _enqueue(network: Network, search: Search, anchor: Record) -> None:
         return
     x, y, z = point_xyz_m(network, wide(network.segment_to_point[label.segment]))
     to_go_m = math.sqrt((x - anchor.x) ** 2 + (y - anchor.y) ** 2 + (z - anchor.z) ** 2)
-    least_cost = label.cost + to_go_m * step.per_m + step.least_to_come
+    least_cost = max(
+        label.cost + to_go_m * step.per_m + step.least_to_come,
+        label.source_cost + label.charge_m * step.per_m + step.least_own_cost,
+    )
     if least_cost < step.bound:
         if has_rival:
             search.labels[known].outdated = True

@@ -18,6 +18,7 @@ BREAK_COST = 18.0
 RESTART_BEAM = 6.0  # what costs this much more than the best restart is dropped
 OUTLIER_COST = 12.0
 MOST_SKIPPED = 2  # anchors in a row
+DOUBTFUL_M = 40.0
 OUT_OF_ROOM = -1
 
 
@@ -92,7 +93,7 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
                 skip_cost += OUTLIER_COST + usual_cost
         reach_targets(network, search, anchor, targets)
 
-        end, best_cost = first, math.inf
+        end = first
         for target in targets:
             if target.cost < step.bound:
                 target.path_first = path_end
@@ -101,13 +102,22 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
                     if path_end == OUT_OF_ROOM:
                         return False
                 target.path_end = path_end
-                if target.cost < best_cost:
-                    best, best_cost = end, target.cost
                 states[end] = target
+                # The best state goes first: searching from it first prunes the most.
+                if states[end].cost < states[first].cost:
+                    _swap(states, first, end, spare=len(states) - 1)
                 end += 1
+        best, best_cost = first, states[first].cost
         first_state[number + 1] = end
         layers += 1
     return True
+
+
+@inlined
+def _swap(states: np.ndarray, a: int, b: int, spare: int) -> None:
+    states[spare] = states[a]
+    states[a] = states[b]
+    states[b] = states[spare]
 
 
 @inlined
@@ -175,7 +185,7 @@ def _write_routes(
         if stop.reason == MATCHED:
             rivals = lattice.states[lattice.first_state[number] : lattice.first_state[number + 1]]
             around = legs[max(stop.leg - 3, first_leg) : min(stop.leg + 4, count)]
-            stop.confidence = _confidence(rivals, around, legs[stop.leg].segment)
+            stop.confidence = _confidence(network, rivals, around, legs[stop.leg].segment)
     return count
 
 
@@ -185,16 +195,16 @@ def _whole_leg(network: Network, leg: Record, segment: int) -> None:
 
 
 @inlined
-def _confidence(rivals: np.ndarray, around: np.ndarray, segment: int) -> float:
-    """The share of belief that lies on the route, lowered where the anchor fits it badly."""
+def _confidence(network: Network, rivals: np.ndarray, around: np.ndarray, segment: int) -> float:
+    """The share of belief that lies on the route, lowered where the anchor is far from it."""
     on_route = total = fit = 0.0
     for rival in rivals:
         belief = math.exp(rivals[0].cost - rival.cost)
         total += belief
         if rival.segment == segment:
-            fit = 1 / (1 + (rival.own_cost / 4) ** 2)
+            fit = math.exp(-((rival.distance_m / DOUBTFUL_M) ** 2))
         for leg in around:
-            if leg.segment == rival.segment:
+            if network.segment_road[leg.segment] == network.segment_road[rival.segment]:
                 on_route += belief
                 break
     return fit * on_route / total

@@ -1,0 +1,79 @@
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import shapely
+
+from roadlake.fixes import FIXES
+from roadlake.matching.matcher import match_traces
+from roadlake.matching.output import write_geojson, write_jsonl
+from roadlake.matching.paths import piece_geometries, piece_nodes
+from roadlake.matching.settings import MatchingSettings
+from tests.support.roads import Roads, drive
+
+
+def zigzag(**options):
+    roads = Roads(**options)
+    roads.way((0, 0), (200, 0), (400, 0), (400, 200), (600, 200), (800, 200))
+    return roads, roads.graph()
+
+
+ROADS, GRAPH = zigzag()
+TRIP = (0, 300, 0), (10, 400, 0), (30, 400, 200), (40, 500, 200)
+
+
+def match(fixes, graph=GRAPH):
+    return match_traces(graph, fixes, MatchingSettings())
+
+
+@pytest.mark.parametrize("origin", [(11.5, 48.1), (179.997, -16.8)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_path_is_cut_to_what_was_driven(origin, step):
+    roads, graph = zigzag(origin=origin)
+    rows = drive(*TRIP)
+    rows[:, 1:] = rows[::step, 1:].copy()
+    pieces = match(roads.fixes(rows), graph).pieces
+
+    assert piece_nodes(graph, pieces).to_pylist() == [[2, 3, 4, 5][::step]]
+    line = shapely.from_wkb(piece_geometries(graph, pieces)[0].as_py())
+    corners = np.column_stack(roads.lon_lat([waypoint[1:] for waypoint in TRIP[::step]]))
+    assert shapely.get_coordinates(line) == pytest.approx(corners, abs=3e-7)
+
+
+def test_a_vehicle_that_stood_still_has_a_valid_line():
+    pieces = match(ROADS.fixes([(0, 100, 0), (30, 100, 0)])).pieces
+    line = shapely.from_wkb(piece_geometries(GRAPH, pieces)[0].as_py())
+    assert line.is_valid and line.length < 2e-7
+
+
+def test_jsonl_has_a_line_for_each_piece():
+    out = io.StringIO()
+    write_jsonl(GRAPH, match(ROADS.fixes(drive(*TRIP), 'van "Ö"')), out)
+    assert json.loads(out.getvalue()) == {
+        "vehicle_id": 'van "Ö"',
+        "start": "2025-06-15T00:00:00Z",
+        "end": "2025-06-15T00:00:40Z",
+        "fixes": 9,
+        "distance_m": pytest.approx(400, abs=0.1),
+        "confidence": pytest.approx(1, abs=0.05),
+        "nodes": [2, 3, 4, 5],
+    }
+
+
+def geojson(fixes):
+    out = io.StringIO()
+    write_geojson(GRAPH, fixes, match(fixes), out)
+    return json.loads(out.getvalue())["features"]
+
+
+def test_geojson_shows_trace_unmatched_fixes_and_path_together():
+    stray = ROADS.fixes([(21, 9000, 0), (22, np.nan, 0)])
+    features = geojson(pa.concat_tables([stray, ROADS.fixes(drive(*TRIP))]))
+    assert [
+        (f["properties"]["kind"], f["geometry"]["type"], len(f["geometry"]["coordinates"]))
+        for f in features
+    ] == [("trace", "LineString", 9), ("unmatched", "MultiPoint", 1), ("path", "LineString", 4)]
+    assert features[1]["properties"]["reason"] == "jump"
+    assert geojson(FIXES.empty_table()) == []
