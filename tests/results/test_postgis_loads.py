@@ -1,0 +1,45 @@
+from datetime import timedelta
+
+import psycopg
+import pytest
+
+from tests.support.projects import LAST_WEEK, drive, import_fixes, refresh
+
+
+def ask(url, statement):
+    with psycopg.connect(url, options="-c timezone=UTC") as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@pytest.fixture
+def loaded(new_project, town, town_graph, postgis_url):
+    """Three days of data, of which PostGIS keeps two."""
+    project = new_project(postgis=postgis_url, postgis_keep=2)
+    project.maps.add(town)
+    for days_back in (9, 4, 0):
+        start = LAST_WEEK - timedelta(days=days_back)
+        import_fixes(project, drive(town_graph, minutes=10, start=start, seed=days_back).fixes)
+        refresh(project)
+    return project
+
+
+def test_postgis_holds_the_newest_days_that_have_data(loaded, postgis_url):
+    since = LAST_WEEK - timedelta(days=4)
+    speeds = loaded.speeds.read(since).to_pandas()
+
+    rows = ask(postgis_url, "SELECT min(window_start), count(*) FROM roadlake.road_speeds")
+    assert rows == [(since, len(speeds))]
+    [(mean_kmh,)] = ask(postgis_url, "SELECT avg(speed_kmh) FROM roadlake.road_speeds")
+    assert mean_kmh == pytest.approx(speeds["speed_kmh"].mean(), abs=0.01)
+    traces = ask(postgis_url, "SELECT count(*) FROM roadlake.matched_traces")
+    assert traces == [(len(loaded.matches.read(since).to_arrow()),)]
+
+
+def test_a_database_that_lost_its_schema_is_filled_again(loaded, postgis_url):
+    count = "SELECT count(*) FROM roadlake.road_speeds"
+    before = ask(postgis_url, count)
+    ask(postgis_url, "DROP SCHEMA roadlake CASCADE")
+
+    assert refresh(loaded) == [0, 0, 4]
+    assert ask(postgis_url, count) == before
