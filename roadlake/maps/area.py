@@ -7,6 +7,7 @@ import pyogrio.errors
 import pyogrio.raw
 import pyproj
 import shapely
+from shapely.errors import GEOSException
 
 from roadlake.errors import InputError
 
@@ -44,7 +45,12 @@ def read_polygon(path: Path | str) -> shapely.Geometry:
         raise InputError(f"--polygon {path} is not a file. Give the path of a GeoJSON file.")
     try:
         shapes = _read_poly(path) if path.suffix.lower() == ".poly" else _read_with_gdal(path)
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
+    except (
+        pyogrio.errors.DataSourceError,
+        pyogrio.errors.DataLayerError,
+        GEOSException,
+        ValueError,
+    ) as error:
         raise InputError(
             f"--polygon {path} cannot be read ({error}). Give a GeoJSON, GeoPackage or .poly file."
         ) from error

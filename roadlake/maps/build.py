@@ -14,8 +14,6 @@ from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
 from roadlake.maps.turns import Restriction, legal_turns
 
 SHORTEST_SEGMENT_M = 0.01
-# Roads are numbered by squares of about 3 km, so that neighbours are close in memory too.
-_SQUARE_BITS = 18
 
 
 class Ways(NamedTuple):
@@ -51,7 +49,7 @@ def build_graph(ways: Ways, restrictions: Sequence[Restriction], barriers: np.nd
     first_turn, turn_segment, turn_angle_deg = legal_turns(
         point_node, xyz_cm, from_point, to_point, opposite, road_way[road], restrictions, barriers
     )
-    bucket_first_line, line_point = index_lines(
+    bucket_first_line, line_start_point = index_lines(
         xyz_cm, np.flatnonzero(point_road[1:] == point_road[:-1])
     )
     highways, road_highway = _encode(ways.table["highway"], way)
@@ -80,7 +78,7 @@ def build_graph(ways: Ways, restrictions: Sequence[Restriction], barriers: np.nd
         turn_segment=turn_segment,
         turn_angle_deg=turn_angle_deg,
         bucket_first_line=bucket_first_line,
-        line_point=line_point,
+        line_start_point=line_start_point,
         highways=highways,
         names=names,
     )
@@ -109,9 +107,16 @@ def _cut_into_roads(ways: Ways, barriers: np.ndarray) -> tuple[np.ndarray, np.nd
         if not unclear.any():
             break
         is_cut[(first[unclear] + last[unclear]) // 2] = True
-    squares = ways.lon_e7[first] >> _SQUARE_BITS, ways.lat_e7[first] >> _SQUARE_BITS
-    order = np.lexsort((first, way_ids[way], *squares))
+    order = np.lexsort((first, way_ids[way], _z_order(ways.lon_e7[first], ways.lat_e7[first])))
     return way[order], first[order], last[order]
+
+
+def _z_order(lon_e7: np.ndarray, lat_e7: np.ndarray) -> np.ndarray:
+    """Interleaved bits. Roads numbered in this order have their neighbours close in memory."""
+    key = np.zeros(len(lon_e7), np.int64)
+    for bit in range(31, 11, -1):
+        key = key << 2 | (lat_e7 >> bit & 1) << 1 | lon_e7 >> bit & 1
+    return key
 
 
 def _ambiguous(

@@ -53,7 +53,7 @@ class RoadGraph:
     turn_angle_deg: np.ndarray  # 0 is straight on and 180 is straight back
 
     bucket_first_line: np.ndarray  # the spatial index: see `grid`
-    line_point: np.ndarray
+    line_start_point: np.ndarray
 
     highways: pa.StringArray
     names: pa.StringArray  # an empty name means none

@@ -62,6 +62,7 @@ def test_a_poly_file_may_have_holes(tmp_path):
     [
         (None, "not a file"),
         ("{", "cannot be read"),
+        (shapely.to_geojson(BOX).replace("-8.5", "NaN", 1), "cannot be read"),
         (shapely.to_geojson(BOX.boundary), "no polygon"),
     ],
 )

@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,13 @@ def test_a_stored_graph_reads_back_equal_and_always_has_the_same_bytes(tmp_path)
     assert graph_id(stored) == graph_id(graph)
     for name, values in vars(graph).items():
         np.testing.assert_array_equal(getattr(stored, name), values, strict=True)
+
+
+def test_stored_maps_keep_their_name_and_their_index_in_later_releases():
+    """If this fails, the format has changed: raise its version and go on reading the old one."""
+    graph = street_grid().graph()
+    index = graph.bucket_first_line.tobytes() + graph.line_start_point.tobytes()
+    assert (graph_id(graph), zlib.crc32(index)) == ("debb0dff70e6", 3014326341)
 
 
 def test_replacing_the_file_does_not_disturb_a_reader(tmp_path):

@@ -96,9 +96,17 @@ def test_s14_jumps_are_rejected_and_change_nothing_else(every_s, where):
     assert matches.pieces == match(graph, clean).pieces
 
 
+@pytest.mark.parametrize("every_s", [1, 3])
+def test_a_reflection_into_a_side_street_is_no_visit_to_it(every_s):
+    rows = drive((0, 50, 200), (110, 1150, 200), every_s=every_s, noise_m=3)
+    rows[54 // every_s, 1:] = 600, 265
+    assert paths(GRID_GRAPH, GRID.fixes(rows)) == [EASTWARDS]
+    assert reasons(match(GRID_GRAPH, GRID.fixes(rows))) == ["jump"]
+
+
 def test_a_fix_thrown_onto_the_next_street_is_an_outlier():
-    rows = drive((0, 50, 200), (110, 1150, 200))
-    rows[9, 2] = 400
+    rows = drive((0, 50, 200), (110, 1150, 200), every_s=12)
+    rows[4, 1:] = 500, 400
     fixes = GRID.fixes(rows)
     assert paths(GRID_GRAPH, fixes) == [EASTWARDS]
     assert reasons(match(GRID_GRAPH, fixes)) == ["outlier"]

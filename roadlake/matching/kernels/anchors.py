@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from roadlake.matching.kernels.cleaning import drop_jumps, estimate_noise_m, headings_follow_travel
+from roadlake.matching.kernels.cleaning import (
+    drop_jumps,
+    drop_spikes,
+    estimate_noise_m,
+    headings_follow_travel,
+)
 from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
 from roadlake.matching.kernels.geometry import distance_m
-from roadlake.matching.kernels.records import ISOLATED, JUMP, NO_POSITION, Network, Record
+from roadlake.matching.kernels.records import JUMP, NO_POSITION, Network, Record
 
 NOISE_PER_ACCURACY = 0.66  # devices report the radius that holds 68% of fixes
 MOST_NOISE_M = 50.0
@@ -28,7 +33,10 @@ def choose_anchors(
     anchors: np.ndarray,
     places: np.ndarray,
 ) -> int:
-    """Fill `kept` and `anchors`, and count the anchors. Unusable fixes get their reason."""
+    """Fill `kept` and `anchors`, and count the anchors.
+
+    Fixes in no anchor keep the reason set here.
+    """
     count = kept_end = stretch = wide(0)
     for number in range(len(traces)):
         trace = traces[number]
@@ -43,9 +51,10 @@ def choose_anchors(
                 end += 1
             if kept[first] < trace.own_end and kept[end - 1] >= trace.own_first:
                 noise_m = estimate_noise_m(network, fixes, kept[first:end], found)
-                made = _gather(fixes, kept, first, end, noise_m, anchors[count:])
+                sound_end = first + drop_spikes(fixes, kept[first:end], noise_m)
+                made = _gather(fixes, kept, first, sound_end, noise_m, anchors[count:])
                 low, high = _with_margins(anchors[count : count + made], kept, trace)
-                use_headings = headings_follow_travel(fixes, kept[first:end])
+                use_headings = headings_follow_travel(fixes, kept[first:sound_end])
                 for i in range(high - low):
                     anchors[count + i] = anchors[count + low + i]
                     anchor = anchors[count + i]
@@ -73,8 +82,6 @@ def _keep_usable(fixes: np.ndarray, trace: Record, kept: np.ndarray, places: np.
         if row >= 0:
             kept[count] = row
             count += 1
-        if trace.own_first <= row < trace.own_end:
-            places[row].reason = ISOLATED  # until a route takes it
     return count
 
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from roadlake.maps.grid import CUBE_BITS, X_STRIDE, Y_STRIDE
+from roadlake.maps.grid import CUBE_BITS, bucket_of
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
 from roadlake.matching.kernels.geometry import Xyz, point_xyz_m, project
 from roadlake.matching.kernels.records import Network, Record, record
@@ -28,18 +28,21 @@ STATE = record(
 )  # fmt: skip
 
 
+_bucket_of = inlined(bucket_of)
+
+
 @compiled
 def nearby_roads(network: Network, position: Xyz, radius_m: float, found: np.ndarray) -> int:
     """Fill `found` with the nearest line of each of the nearest roads, and count them."""
-    mask = len(network.bucket_first_line) - 2
+    buckets = len(network.bucket_first_line) - 1
     count = 0
     for x in range(_cube(position[0] - radius_m), _cube(position[0] + radius_m) + 1):
         for y in range(_cube(position[1] - radius_m), _cube(position[1] + radius_m) + 1):
             for z in range(_cube(position[2] - radius_m), _cube(position[2] + radius_m) + 1):
-                bucket = (x * X_STRIDE + y * Y_STRIDE + z) & mask
+                bucket = _bucket_of(x, y, z, buckets)
                 first = wide(network.bucket_first_line[bucket])
                 for line in range(first, wide(network.bucket_first_line[bucket + 1])):
-                    point = wide(network.line_point[line])
+                    point = wide(network.line_start_point[line])
                     start, end = point_xyz_m(network, point), point_xyz_m(network, point + 1)
                     share, squared_m2 = project(position, start, end)
                     if squared_m2 > radius_m**2:

@@ -16,6 +16,9 @@ JUMP_SLACK_M = 150.0  # noise, and clocks that count whole seconds
 LONGEST_EXCURSION = 30  # fixes
 LONGEST_LOOSE_END = 4  # fixes
 
+HARDEST_ACCELERATION_MPS2 = 3.5
+SPIKE_DEVIATIONS = 5.0
+
 USUAL_NOISE_M = 8.0
 USUAL_NOISE_WEIGHT = 3  # as much as this many samples
 NOISE_SAMPLES = 16
@@ -63,6 +66,40 @@ def _end_of_excursion(fixes: np.ndarray, rows: np.ndarray, good: int, step: int,
         if not _is_jump(home, fix) and distance_m(home, fix) < distance_m(before, fix):
             return good + (away + 1) * step
     return end if left <= LONGEST_LOOSE_END else good + step
+
+
+@compiled
+def drop_spikes(fixes: np.ndarray, rows: np.ndarray, noise_m: float) -> int:
+    """Remove single fixes that no steering or braking explains, and count the rows left."""
+    count = 1
+    for i in range(1, len(rows)):
+        before, fix = fixes[rows[count - 1]], fixes[rows[i]]
+        if i + 1 < len(rows):
+            after = fixes[rows[i + 1]]
+            swerve_m = _swerve_m(before, fix, after)
+            # A spike also makes the fix before it seem to swerve, but only half as far.
+            if swerve_m > SPIKE_DEVIATIONS * max(noise_m, fix.accuracy_m) and (
+                i + 2 == len(rows) or swerve_m > _swerve_m(fix, after, fixes[rows[i + 2]])
+            ):
+                continue
+        rows[count] = rows[i]
+        count += 1
+    return count
+
+
+@inlined
+def _swerve_m(a: Record, fix: Record, b: Record) -> float:
+    """How much further from a steady course between its neighbours a fix is than it can be."""
+    since_s, until_s = (fix.time_ms - a.time_ms) / 1000, (b.time_ms - fix.time_ms) / 1000
+    if since_s == 0 or until_s == 0:
+        return 0.0
+    share = since_s / (since_s + until_s)
+    away_m = math.sqrt(
+        (a.x + (b.x - a.x) * share - fix.x) ** 2
+        + (a.y + (b.y - a.y) * share - fix.y) ** 2
+        + (a.z + (b.z - a.z) * share - fix.z) ** 2
+    )
+    return away_m - HARDEST_ACCELERATION_MPS2 * since_s * until_s / 2
 
 
 @compiled

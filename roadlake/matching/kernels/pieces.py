@@ -12,7 +12,7 @@ from roadlake.matching.kernels.path import (
     smooth,
     write_places,
 )
-from roadlake.matching.kernels.records import MATCHED, Network, Record
+from roadlake.matching.kernels.records import ISOLATED, MATCHED, Network, Record
 from roadlake.matching.kernels.timing import mark_measured, time_passages
 
 
@@ -35,10 +35,11 @@ def build_pieces(
     """Fill `places`, `pieces` and `passages`, and count the last two."""
     for number in range(len(anchors)):
         anchor, trace = anchors[number], traces[anchors[number].trace]
-        if stops[number].reason != MATCHED:
-            for row in kept[anchor.first : anchor.end]:
-                if trace.own_first <= row < trace.own_end:
-                    places[row].reason = stops[number].reason
+        # A fix is isolated until it is placed on a route that has others.
+        reason = ISOLATED if stops[number].reason == MATCHED else stops[number].reason
+        for row in kept[anchor.first : anchor.end]:
+            if trace.own_first <= row < trace.own_end:
+                places[row].reason = reason
 
     piece_count = passage_count = end = wide(0)
     while end < len(anchors):

@@ -74,7 +74,7 @@ class Network(NamedTuple):
     turn_segment: np.ndarray
     turn_angle_deg: np.ndarray
     bucket_first_line: np.ndarray
-    line_point: np.ndarray
+    line_start_point: np.ndarray
 
 
 def network_of(graph: RoadGraph) -> Network:

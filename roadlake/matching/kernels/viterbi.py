@@ -16,7 +16,7 @@ from roadlake.matching.kernels.transitions import Search, add_source, begin_step
 
 BREAK_COST = 18.0
 RESTART_BEAM = 6.0  # what costs this much more than the best restart is dropped
-OUTLIER_COST = 12.0
+OUTLIER_COST, OUTLIER_COST_PER_S, MOST_OUTLIER_COST = 7.0, 0.2, 12.0  # sparse fixes are precious
 MOST_SKIPPED = 2  # anchors in a row
 DOUBTFUL_M = 40.0
 OUT_OF_ROOM = -1
@@ -63,6 +63,7 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
     interval_s = (
         (anchors[-1].leave_ms - anchors[0].arrive_ms) / 1000 / (anchors[-1].end - anchors[0].first)
     )
+    outlier_cost = min(OUTLIER_COST + OUTLIER_COST_PER_S * interval_s, MOST_OUTLIER_COST)
     first_state[0] = path_end = layers = wide(0)
     best, best_cost = -1, 0.0  # of all ways to explain the anchors so far
     for number in range(len(anchors)):
@@ -75,8 +76,8 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
         before = anchors[states[first - 1].anchor] if first else anchor
         usual_cost = begin_step(step, before, anchor, interval_s, targets)
         restart_from, restart_cost = best, best_cost + BREAK_COST + usual_cost
-        if layers <= MOST_SKIPPED and layers * (OUTLIER_COST + usual_cost) < restart_cost:
-            restart_from, restart_cost = -1, layers * (OUTLIER_COST + usual_cost)
+        if layers <= MOST_SKIPPED and layers * (outlier_cost + usual_cost) < restart_cost:
+            restart_from, restart_cost = -1, layers * (outlier_cost + usual_cost)
         step.bound = math.inf
         for target in targets:
             target.anchor, target.previous, target.restarts = number, restart_from, True
@@ -90,7 +91,7 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
                 if skip_cost == 0 or cost < best_cost:
                     add_source(network, search, anchors, states, source, cost, targets)
             if first_state[earlier] < first_state[earlier + 1]:
-                skip_cost += OUTLIER_COST + usual_cost
+                skip_cost += outlier_cost + usual_cost
         reach_targets(network, search, anchor, targets)
 
         end = first
