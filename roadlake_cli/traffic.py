@@ -1,5 +1,7 @@
 """Commands that hand out speeds."""
 
+import threading
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
@@ -32,3 +34,20 @@ def speeds(
         writer = CsvWriter(out, _SPEED_COLUMNS)
         for table in rows:
             writer.write(table)
+
+
+@commands.command()
+def serve(
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="Left out: `http.port`, or the first free from 8470."),
+    ] = None,
+    host: Annotated[str, typer.Option(help="Any but loopback needs ROADLAKE_TOKEN.")] = "127.0.0.1",
+) -> None:
+    """Serve the speed map and the HTTP APIs until Ctrl-C."""
+    from roadlake.web.server import serving
+
+    with roadlake.open() as project, serving(project, port, host) as url:
+        print(f"Speed map and HTTP API: {url}  (Ctrl-C stops it)", flush=True)
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()

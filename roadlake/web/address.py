@@ -1,0 +1,25 @@
+"""Where a project's HTTP service is found. Light enough for Dagster's definitions."""
+
+from roadlake.project import Project
+
+LOOPBACK = "127.0.0.1"
+FIRST_PORT = 8470
+
+_LAST_ADDRESS = "http-address"
+
+
+def service_url(project: Project) -> str:
+    """Without a final slash: `http.url`, or else where the service listened last."""
+    if url := project.settings.http.url:
+        return url.rstrip("/")
+    try:
+        return (project.state_folder / _LAST_ADDRESS).read_text()
+    except FileNotFoundError:
+        return f"http://{LOOPBACK}:{project.settings.http.port or FIRST_PORT}"
+
+
+def remember_url(project: Project, url: str) -> None:
+    project.state_folder.mkdir(parents=True, exist_ok=True)
+    draft = project.state_folder / f"{_LAST_ADDRESS}.new"
+    draft.write_text(url)
+    draft.replace(project.state_folder / _LAST_ADDRESS)

@@ -1,0 +1,45 @@
+"""Put the routes together behind the guard."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+from roadlake.errors import ConflictError, InputError, RoadlakeError, SettingsError
+from roadlake.web import herd, monitoring, ngsi
+from roadlake.web.access import ServedProject, configured_token
+from roadlake.web.guard import Guard
+
+_STATUS = {InputError: 400, ConflictError: 409, SettingsError: 409}
+
+
+def create_app(folder: Path) -> FastAPI:
+    project = ServedProject(folder)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        project.close()
+
+    # FastAPI's own documentation pages load their scripts from other hosts.
+    app = FastAPI(
+        title="roadlake",
+        version=version("roadlake"),
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.project = project
+    app.add_middleware(Guard, token=configured_token())
+    app.add_exception_handler(RoadlakeError, _explain)
+    for part in (monitoring, ngsi, herd):
+        app.include_router(part.router)
+    return app
+
+
+def _explain(_: Request, error: Exception) -> JSONResponse:
+    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 503)
+    return JSONResponse({"detail": str(error)}, status)

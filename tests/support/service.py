@@ -1,0 +1,17 @@
+"""A project's HTTP service on a free loopback port."""
+
+from contextlib import contextmanager
+
+import httpx
+
+from roadlake.web.server import serving
+
+
+@contextmanager
+def served(project):
+    """Yields a client; `client.base_url` is the address. Set ROADLAKE_TOKEN before, if at all."""
+    with (
+        serving(project, port=0) as url,
+        httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
+    ):
+        yield client
