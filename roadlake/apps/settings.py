@@ -1,7 +1,48 @@
 """The `apps` section of `roadlake.yaml`."""
 
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, SecretStr
+
 from roadlake.setting_types import Section
+
+LARGEST_JAR_MB = 1000
+
+
+def _check_url(url: SecretStr) -> SecretStr:
+    shape = r"https?://([^\s@/]*@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?"
+    if not re.fullmatch(shape, url.get_secret_value(), re.ASCII):
+        raise ValueError("must look like http://host:8081")
+    return url
+
+
+def _check_host(host: str) -> str:
+    if not re.fullmatch(r"(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?", host, re.ASCII):
+        raise ValueError("each must be a host or host:port, like jars.example.com or '[::1]:80'")
+    return host.lower()
+
+
+#: It may hold a password.
+Url = Annotated[SecretStr, AfterValidator(_check_url)]
+
+
+class BrokerSettings(Section):
+    url: Url
+    token: SecretStr | None = None
+    #: The JSON-LD context under which the entities were made.
+    context: str | None = Field(None, pattern=r"^https?://[!#-;=?-~]+$")
 
 
 class AppsSettings(Section):
-    pass
+    flink: Url | None = None
+    #: Left out: the entities live in the catalog.
+    broker: BrokerSettings | None = None
+    #: Where JARs may come from, and notifications may go.
+    allowed_hosts: tuple[Annotated[str, AfterValidator(_check_host)], ...] = (
+        "localhost",
+        "127.0.0.1",
+        "[::1]",
+    )
+    #: Flink's own default limit.
+    max_jar_mb: int = Field(100, ge=1, le=LARGEST_JAR_MB)

@@ -9,6 +9,18 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "roadlake_applications",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("version", sa.Text()),
+        sa.Column("file_id", sa.Text()),
+        sa.Column("entry_class", sa.Text()),
+        sa.Column("problem", sa.Text()),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "roadlake_cells",
         sa.Column("layer", sa.Text(), nullable=False),
         sa.Column("day", sa.BigInteger(), nullable=False),
@@ -30,6 +42,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("file_id", "hour"),
     )
     op.create_index("roadlake_coverage_by_time", "roadlake_coverage", ["layer", "hour"])
+    op.create_table(
+        "roadlake_embedded",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("application", sa.Text(), nullable=False),
+        sa.Column("arguments", sa.JSON(), nullable=False),
+        sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("output", sa.Text(), nullable=False),
+        sa.Column("stops_at", sa.BigInteger()),
+        sa.Column("phase", sa.Text(), nullable=False),
+        sa.Column("problem", sa.Text()),
+        sa.Column("identity", sa.Text()),
+        sa.Column("offsets", sa.JSON(), nullable=False),
+        sa.Column("state", sa.JSON(), nullable=False),
+        sa.Column("outbox", sa.JSON(none_as_null=True)),
+        sa.Column("commits", sa.BigInteger(), nullable=False),
+        sa.Column("read", sa.BigInteger(), nullable=False),
+        sa.Column("written", sa.BigInteger(), nullable=False),
+        sa.Column("skipped", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "roadlake_entities",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("document", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_roadlake_entities_type"), "roadlake_entities", ["type"])
     op.create_table(
         "roadlake_facts",
         sa.Column("name", sa.Text(), nullable=False),
@@ -95,6 +136,15 @@ def upgrade() -> None:
         "roadlake_entries_by_time", "roadlake_index_entries", ["layer", "window_start", "tile"]
     )
     op.create_table(
+        "roadlake_jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("engine", sa.Text(), nullable=False),
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("ending", sa.JSON()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "roadlake_layers",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("definition", sa.Text(), nullable=False),
@@ -111,6 +161,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "roadlake_notifications",
+        sa.Column("subscription", sa.Text(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("document", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("subscription", "number"),
+    )
+    op.create_table(
         "roadlake_positions",
         sa.Column("layer", sa.Text(), nullable=False),
         sa.Column("source", sa.Text(), nullable=False),
@@ -125,6 +183,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("layer", "source", "partition"),
     )
     op.create_table(
+        "roadlake_profile_files",
+        sa.Column("file_id", sa.Text(), nullable=False),
+        sa.Column("recipe", sa.Text(), nullable=False),
+        sa.Column("day", sa.BigInteger()),
+        sa.Column("windows", sa.BigInteger()),
+        sa.Column("counters", sa.BigInteger()),
+        sa.PrimaryKeyConstraint("file_id"),
+    )
+    op.create_table(
         "roadlake_result_sets",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("map_id", sa.Text(), nullable=False),
@@ -135,6 +202,9 @@ def upgrade() -> None:
         sa.Column("after_ms", sa.BigInteger(), nullable=False),
         sa.Column("active", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("activated_at", sa.BigInteger(), nullable=False),
+        sa.Column("backlog_until", sa.BigInteger(), nullable=False),
+        sa.Column("carries", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -155,6 +225,15 @@ def upgrade() -> None:
         sa.Column("identity", sa.Text(), nullable=False),
         sa.Column("closed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("layer", "source"),
+    )
+    op.create_table(
+        "roadlake_subscriptions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("document", sa.JSON(), nullable=False),
+        sa.Column("delivery", sa.JSON(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "roadlake_windows",
