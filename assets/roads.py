@@ -1,31 +1,24 @@
-"""The base map, and the day assets that turn fixes into matches, speeds and PostGIS rows."""
+"""The day assets that turn fixes into matches, speeds and PostGIS rows."""
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 
 from assets.checks import plausible_speeds, share_matched
+from assets.maps import base_map
 from assets.partitions import day_period
 from resources.project import ProjectResource
-from roadlake.catalog.result_sets import Stage
+from roadlake.catalog.result_sets import Scope, Stage
 from roadlake.catalog.results import Results
 from roadlake.clock import Period, to_ms
 from roadlake.project import Project
 
+#: Limits a run to live windows or to a backlog. A run started by hand does both.
+SCOPE_TAG = "roadlake/scope"
+
 Totals = Counter[str]
-
-
-@dg.asset(group_name="roads", kinds={"openstreetmap"})
-def base_map(project: ProjectResource) -> dg.MaterializeResult:
-    """The active road graph: one row per directed segment from junction to junction."""
-    with project.open() as opened:
-        active = opened.maps.require_active()
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(active.id),
-        metadata={"dagster/row_count": active.segments, "name": active.name},
-    )
 
 
 def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
@@ -45,7 +38,7 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
         context: dg.AssetExecutionContext, project: ProjectResource
     ) -> dg.MaterializeResult:
         """One row per unbroken path of a vehicle within a window."""
-        with project.open() as opened:
+        with _open(project, context) as opened:
             opened.maps.require_active()
             windows = opened.matches.refresh(_period(context))
             return _result(context, opened, "matched", windows, _of_matches, share_matched)
@@ -60,7 +53,7 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
         context: dg.AssetExecutionContext, project: ProjectResource
     ) -> dg.MaterializeResult:
         """One row per directed road segment and window that a vehicle drove."""
-        with project.open() as opened:
+        with _open(project, context) as opened:
             windows = opened.speeds.refresh(_period(context))
             return _result(context, opened, "measured", windows, _of_speeds, plausible_speeds)
 
@@ -69,7 +62,7 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
         context: dg.AssetExecutionContext, project: ProjectResource
     ) -> dg.MaterializeResult:
         """Speeds and traces behind the PostGIS views; with no database, a GeoPackage."""
-        with project.open() as opened:
+        with _open(project, context) as opened:
             windows = opened.loads.refresh(_period(context))
             target = "PostGIS" if opened.settings.postgis else str(opened.geopackage)
             return _result(context, opened, "loaded", windows, lambda _: {"target": target})
@@ -79,6 +72,12 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
 
 def _check_spec(check: Callable[..., dg.AssetCheckResult], asset: str) -> dg.AssetCheckSpec:
     return dg.AssetCheckSpec(check.__name__, asset=asset, description=check.__doc__)
+
+
+def _open(resource: ProjectResource, context: dg.AssetExecutionContext) -> Project:
+    project = resource.open()
+    project.result_sets.scope = cast(Scope, context.run.tags.get(SCOPE_TAG, "all"))
+    return project
 
 
 def _period(context: dg.AssetExecutionContext) -> Period:

@@ -71,9 +71,9 @@ class CatchUp:
             result = self._jobs.get_job(work.job).execute_in_process(
                 _SILENT_CONSOLE,
                 self.instance,
-                partition_key=work.partition,
+                partition_key=work.partition_key,
                 asset_selection=work.assets,
-                tags={PROCESS_TAG: process_mark()},
+                tags=work.run_tags | {PROCESS_TAG: process_mark()},
             )
             self._failed.remove(work)
             self.done.add(work)

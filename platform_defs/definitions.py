@@ -6,8 +6,9 @@ from pathlib import Path
 import dagster as dg
 
 from assets.layers import cell_assets, landing_asset
+from assets.maps import base_map, map_comparison
 from assets.partitions import days_of
-from assets.roads import base_map, day_assets
+from assets.roads import day_assets
 from platform_defs.apps import add_apps
 from platform_defs.features import add_features
 from platform_defs.herd import add_herd
@@ -18,6 +19,7 @@ from resources.project import ProjectResource
 from roadlake.project import Project
 from sensors.due_windows import due_windows_watch
 from sensors.kafka import kafka_watch
+from sensors.maps import base_map_watch, rematch_watch
 from sensors.watch import as_schedule, as_sensor
 
 # Backfill policies are in beta, which is ours to watch and no concern of users.
@@ -58,7 +60,10 @@ def _add_layers(part: Part, project: Project, days: dg.DailyPartitionsDefinition
 
 def _add_roads(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
     if (layer := project.settings.matching.layer) in project.settings.layers:
-        map_job = part.add_job("report_map", "Show the active base map.", base_map)
+        map_job = part.add_job("add_maps", "Add watched maps, and show the active one.", base_map)
         assets = day_assets(layer, days)
         day_job = part.add_job("match_and_load", "Bring a day's due windows up to date.", *assets)
-        part.watches.append(due_windows_watch(map_job, day_job, days))
+        compare_job = part.add_job("compare_maps", "Compare two maps' results.", map_comparison)
+        part.watches.append(base_map_watch(map_job))
+        part.watches.append(due_windows_watch(day_job, days))
+        part.watches.append(rematch_watch(day_job, compare_job, days))

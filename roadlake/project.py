@@ -13,6 +13,7 @@ from roadlake.catalog.ownership import claim_storage
 from roadlake.catalog.result_sets import ResultSets
 from roadlake.clock import Clock, system_clock
 from roadlake.errors import InputError, SettingsError
+from roadlake.maps.inbox import Inbox
 from roadlake.maps.registry import Maps
 from roadlake.matching.recipe import recipe_of
 from roadlake.plugins import load_plugin
@@ -62,9 +63,9 @@ class Project:
 
     @cached_property
     def matches(self) -> "MatchedTraces":
-        from roadlake.matching.refresh import MatchedTraces
+        from roadlake.mapchange.carrying import CarryingMatches
 
-        return MatchedTraces(self.result_sets, self.maps, self.layer, self.settings.matching)
+        return CarryingMatches(self.result_sets, self.maps, self.layer, self.settings.matching)
 
     @cached_property
     def speeds(self) -> "RoadSpeeds":
@@ -88,7 +89,14 @@ class Project:
 
     @cached_property
     def maps(self) -> Maps:
-        return Maps(self.result_sets, self.state_folder / "cache")
+        cache = self.state_folder / "cache"
+        return Maps(self.result_sets, cache, self.settings.maps, self.settings.s3)
+
+    @property
+    def map_inbox(self) -> Inbox | None:
+        if (watched := self.settings.maps.watch) is None:
+            return None
+        return Inbox(self.lake.catalog, open_storage(watched, self.folder, self.settings.s3))
 
     @cached_property
     def result_sets(self) -> ResultSets:

@@ -1,12 +1,14 @@
 """Find, read and check `roadlake.yaml`."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
 from roadlake.apps.settings import AppsSettings
 from roadlake.archive.settings import LayerSettings
@@ -14,6 +16,7 @@ from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import SettingsError
 from roadlake.features.settings import FeatureLayerSettings
 from roadlake.herd.settings import HerdSettings
+from roadlake.maps.settings import MapSettings
 from roadlake.matching.settings import MatchingSettings
 from roadlake.setting_types import Section, suggestion
 from roadlake.speeds.settings import TrafficSettings
@@ -24,6 +27,8 @@ FILE_NAME = "roadlake.yaml"
 
 _MAX_BYTES = 1 << 20
 _MAX_VALUES = 100_000
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class ProjectSettings(Section):
@@ -36,6 +41,7 @@ class ProjectSettings(Section):
     postgis_keep: int = Field(35, ge=1)
     layers: dict[str, FeatureLayerSettings] = Field(min_length=1)
     matching: MatchingSettings = Field(MatchingSettings(), validate_default=True)
+    maps: MapSettings = MapSettings()
     traffic: TrafficSettings = TrafficSettings()
     http: HttpSettings = HttpSettings()
     herd: HerdSettings = HerdSettings()
@@ -93,10 +99,14 @@ def load_settings(folder: Path) -> ProjectSettings:
             f"{folder} has no {FILE_NAME}.\n"
             "Run `roadlake init` there, or set ROADLAKE_PROJECT to your project's folder."
         )
+    return read_settings(path, ProjectSettings)
+
+
+def read_settings(path: Path, model: type[Model]) -> Model:
     if path.stat().st_size > _MAX_BYTES:
         raise SettingsError(f"{path} is larger than the limit of 1 MB.")
     try:
-        return ProjectSettings.model_validate(yaml.load(path.read_bytes(), _Loader) or {})
+        return model.model_validate(yaml.load(path.read_bytes(), _Loader) or {})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise SettingsError(f"{path}, line {line}: {error.problem}") from None
@@ -141,6 +151,8 @@ class _Loader(yaml.SafeLoader):
         own: dict[str, Any] = {}
         for key, value in node.value:
             name, content = str(self.construct_object(key)), self.construct_object(value)
+            if name == "predefined_values":  # They go into JSON columns too.
+                content = _typed(value, content)
             if name in own:
                 raise _problem(key, f"{name!r} is set twice; keep one")
             if name == "<<" and isinstance(content, dict):
@@ -148,6 +160,19 @@ class _Loader(yaml.SafeLoader):
             else:
                 own[name] = content
         return merged | own
+
+
+def _typed(node: yaml.Node, content: Any) -> Any:
+    """Unquoted values that JSON reads alike keep their type: 5 and true, but not 0123 or no."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(*pair) for pair in zip(node.value, content, strict=True)]
+    if isinstance(node, yaml.MappingNode):
+        own = {k.value: v for k, v in node.value if isinstance(k, yaml.ScalarNode)}
+        return {k: _typed(own[k], v) if k in own else v for k, v in content.items()}
+    if node.tag.endswith((":int", ":float", ":bool")):
+        with suppress(ValueError):
+            return json.loads(content.lower())
+    return content
 
 
 def _variable(node: yaml.Node, name: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from roadlake_cli import apps, archive, demo, herd, loading, project, roads, running, traffic
+from roadlake_cli import apps, archive, demo, herd, loading, maps, match, project, running, traffic
 from roadlake_cli.program import run_program
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (project, demo, running, loading, archive, roads, traffic, herd, apps):
+for part in (project, demo, running, loading, archive, maps, match, traffic, herd, apps):
     app.add_typer(part.commands)
 
 

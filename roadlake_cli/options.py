@@ -9,6 +9,7 @@ import typer
 from roadlake.errors import InputError
 
 if TYPE_CHECKING:
+    from roadlake.maps.settings import LineFields
     from roadlake.tracefiles.options import ReadOptions
 
 LayerName = Annotated[str, typer.Argument(metavar="LAYER", help="A layer of roadlake.yaml.")]
@@ -30,6 +31,27 @@ Timezone = Annotated[
     str | None, typer.Option(help="Of times that have none, such as UTC or Europe/Lisbon.")
 ]
 DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, for dates like 01/02/2025.")]
+MapFields = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--field",
+        metavar="NAME=COLUMN",
+        help="A line layer's column for id, name, highway, oneway, maxspeed or tunnel.",
+    ),
+]
+MapLayer = Annotated[str | None, typer.Option("--layer", help="Of a file that has several.")]
+
+
+def line_fields(fields: list[str] | None) -> "LineFields | None":
+    from roadlake.maps.settings import LineFields
+    from roadlake.setting_types import suggestion
+
+    columns = _pairs("--field", fields, "oneway=DIR_TRAVEL")
+    for name in columns.keys() - LineFields.model_fields.keys():
+        raise InputError(
+            f"--field: no field {name!r}; {suggestion(name, [*LineFields.model_fields])}"
+        )
+    return LineFields(**columns) if columns else None
 
 
 def read_options(
@@ -37,11 +59,15 @@ def read_options(
 ) -> "ReadOptions":
     from roadlake.tracefiles.options import ReadOptions
 
-    pairs = [column.partition("=") for column in columns or []]
-    for name, equals, _ in pairs:
+    return ReadOptions(_pairs("--column", columns, "lat=Breite"), timezone, date_order)
+
+
+def _pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts or []]
+    for name, equals, _ in parts:
         if not equals:
-            raise InputError(f"--column {name}: write it like --column lat=Breite.")
-    return ReadOptions({name: header for name, _, header in pairs}, timezone, date_order)
+            raise InputError(f"{option} {name}: write it like {option} {example}.")
+    return {name: value for name, _, value in parts}
 
 
 def parse_time(option: str, text: str | None) -> datetime | None:

@@ -34,14 +34,29 @@ class Work:
     #: A lane has one run at a time.
     lane: str
     partition: str | None = None
+    #: Makes it a backfill, in one run, from `partition` to this one.
+    last_partition: str | None = None
     #: Left out: the whole job.
     assets: tuple[dg.AssetKey, ...] | None = None
     #: `roadlake run` does other work once, since a live topic would keep it going for ever.
     until_done: bool = False
+    tags: tuple[tuple[str, str], ...] = ()
 
     @property
     def name(self) -> str:
-        return f"{self.job}/{self.partition or ''}"
+        return "/".join(filter(None, [self.job, self.partition, self.last_partition]))
+
+    @property
+    def partition_key(self) -> str | None:
+        return None if self.last_partition else self.partition
+
+    @property
+    def run_tags(self) -> dict[str, str]:
+        tags = dict(self.tags)
+        if self.partition and self.last_partition:
+            tags["dagster/asset_partition_range_start"] = self.partition
+            tags["dagster/asset_partition_range_end"] = self.last_partition
+        return tags
 
 
 @dataclass(frozen=True)
@@ -103,6 +118,12 @@ def unfinished_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
     return list(instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
 
 
+def newest_version(instance: dg.DagsterInstance, asset: dg.AssetKey) -> str | None:
+    event = instance.get_latest_materialization_event(asset)
+    tags = event.asset_materialization.tags if event and event.asset_materialization else None
+    return (tags or {}).get("dagster/data_version")
+
+
 def _requests(
     watch: Watch, resource: ProjectResource, instance: dg.DagsterInstance
 ) -> list[dg.RunRequest] | dg.SkipReason:
@@ -126,9 +147,9 @@ def _requests(
 def _request(work: Work, watch: Watch) -> dg.RunRequest:
     return dg.RunRequest(
         job_name=None if watch.cron else work.job,
-        partition_key=work.partition,
+        partition_key=work.partition_key,
         asset_selection=work.assets,
-        tags={LANE_TAG: work.lane, WORK_TAG: work.name},
+        tags=work.run_tags | {LANE_TAG: work.lane, WORK_TAG: work.name},
     )
 
 

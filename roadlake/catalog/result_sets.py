@@ -8,11 +8,11 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from roadlake.catalog.database import get_fact, set_fact
-from roadlake.catalog.lake import Lake
-from roadlake.catalog.schema import result_sets, results, unfinished, windows
-from roadlake.catalog.windows import open_history
+from roadlake.catalog.lake import Lake, is_live
+from roadlake.catalog.schema import files, metadata, result_sets, unfinished, windows
+from roadlake.catalog.windows import open_history, reopen_all
 from roadlake.clock import DAY_MS, Period
-from roadlake.errors import SettingsError
+from roadlake.errors import ConflictError, SettingsError
 
 Stage = Literal["matched", "measured", "loaded"]
 #: The counter that each stage reads.
@@ -21,6 +21,8 @@ STAGE_INPUTS: dict[Stage, str] = {
     "measured": "matched",
     "loaded": "measured",
 }
+#: A backlog is the history that a set which is not yet active has to catch up on.
+Scope = Literal["all", "live", "backlog"]
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,42 @@ class ResultSet(Recipe):
     map_id: str
     active: bool
     created_at: int
+    #: When it last became active; 0 if it never did.
+    activated_at: int
+    #: The windows that start before this are its backlog.
+    backlog_until: int
+    #: Whether its backlog may take over the active set's matches where the maps agree.
+    carries: bool
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.layer, self.settings, self.window_ms, self.before_ms, self.after_ms)
 
 
 class ResultSets:
+    #: The windows that count as due. Live runs leave backlogs to runs of their own.
+    scope: Scope = "all"
+
     def __init__(self, lake: Lake, recipe: Recipe, lateness_ms: int) -> None:
         self.lake = lake
         self._recipe, self._lateness_ms = recipe, lateness_ms
 
     def all(self) -> list[ResultSet]:
-        """The active one first. When the recipe has changed, its set is begun here."""
+        """The active one first, then by age. When the recipe has changed, new sets begin here."""
         with self.lake.catalog.read() as tx:
             stored = _stored(tx)
-        if stored and not self._is_as_wanted(stored):
+        wanted = {self._id_for(each.map_id) for each in stored}
+        if wanted | {each.id for each in stored[:1]} != {each.id for each in stored}:
             with self.lake.catalog.write() as tx:
-                stored = _stored(tx)
-                self.begin(tx, stored[0].map_id)
-                for other in stored[1:]:
-                    if other.id != self._id_for(other.map_id):
-                        self._remove(tx, other)
+                for each in _stored(tx):
+                    self.begin(tx, each.map_id)
+                    if not each.active and each.recipe != self._recipe:
+                        self.remove(tx, each.id)
+                        # So that it can still be rolled back to, and is not taken for a new map.
+                        heir = result_sets.update().filter_by(id=self._id_for(each.map_id))
+                        tx.execute(
+                            heir.filter_by(active=False), {"activated_at": each.activated_at}
+                        )
                 stored = _stored(tx)
         return stored
 
@@ -72,29 +92,64 @@ class ResultSets:
             )
         return active
 
+    def of_map(self, map_id: str) -> ResultSet:
+        """The map's set for today's settings."""
+        return next(each for each in self.all() if each.id == self._id_for(map_id))
+
     def begin(self, tx: sa.Connection, map_id: str) -> None:
         """Make all history due for a map. The first set ever is active at once."""
-        known = [result_set.id for result_set in _stored(tx)]
-        if (set_id := self._id_for(map_id)) in known:
+        known = _stored(tx)
+        if (set_id := self._id_for(map_id)) in [each.id for each in known]:
             return
         now = self.lake.catalog.now_ms()
-        row = {"id": set_id, "map_id": map_id, "active": not known, "created_at": now}
+        row = {"id": set_id, "map_id": map_id, "created_at": now, "carries": True}
+        row |= {"active": not known, "activated_at": 0 if known else now}
+        row |= {"backlog_until": self._first_not_due(self._recipe) if known else Period().start}
         tx.execute(result_sets.insert(), row | vars(self._recipe))
         open_history(tx, set_id, now)
 
-    def take_over_when_ready(self) -> bool:
-        """A set for new settings replaces the active one, in one step, once it has caught up."""
-        if len(self.all()) < 2:
-            return False
+    def redo(self, result_set: ResultSet) -> None:
+        """Make every window whose fixes are still there due, with nothing carried over."""
+        values: dict[str, Any] = {"carries": False}
+        if not result_set.active:
+            values["backlog_until"] = self._first_not_due(result_set)
         with self.lake.catalog.write() as tx:
-            active, *others = _stored(tx)
-            for successor in others:
-                never_loaded = self._due(successor, Period()).where(windows.c.loaded == 0)
-                if successor.map_id == active.map_id and not tx.execute(never_loaded).first():
-                    self._remove(tx, active)
-                    _activate(tx, successor)
-                    return True
-        return False
+            tx.execute(result_sets.update().filter_by(id=result_set.id), values)
+            reopen_all(tx, result_set.id, self.lake.catalog.now_ms())
+
+    def activate(self, result_set: ResultSet) -> None:
+        """One transaction switches every reader."""
+        with self.lake.catalog.write() as tx:
+            stored = _stored(tx)
+            if result_set.id not in [each.id for each in stored]:
+                raise ConflictError("The map was removed meanwhile, or the settings changed.")
+            at = max(self.lake.catalog.now_ms(), stored[0].activated_at + 1)
+            tx.execute(result_sets.update().values(active=result_sets.c.id == result_set.id))
+            chosen = result_sets.update().filter_by(id=result_set.id)
+            tx.execute(chosen.values(activated_at=at, backlog_until=Period().start))
+            # Loading its newest window again is what switches PostGIS, also after a crash.
+            newest = _newest_measured(tx, result_set, Period().end)
+            ours = windows.update().filter_by(result_set=result_set.id, start=newest)
+            tx.execute(ours.values(loaded=0))
+
+    def remove(self, tx: sa.Connection, set_id: str) -> None:
+        """Its files go, and its rows in every table that has a `result_set`."""
+        owned = sa.select(files.c.id).where(files.c.owner == set_id, is_live)
+        self.lake.drop(tx, tx.scalars(owned).all())
+        for table in metadata.sorted_tables:
+            if "result_set" in table.c:
+                tx.execute(table.delete().filter_by(result_set=set_id))
+        tx.execute(result_sets.delete().filter_by(id=set_id))
+
+    def can_carry(self, source: ResultSet, target: ResultSet, starts: list[int]) -> bool:
+        """Whether the source's matches of these windows reflect all that the target's must."""
+        if not target.carries or source.id == target.id or source.recipe != target.recipe:
+            return False
+        current = sa.select(windows.c.start).filter_by(result_set=source.id, sealed=False)
+        current = current.where(windows.c.start.between(min(starts), max(starts)))
+        with self.lake.catalog.read() as tx:
+            found = set(tx.scalars(current.where(windows.c.matched == windows.c.changes)))
+        return found.issuperset(starts) and max(starts) < target.backlog_until
 
     def load_into(self, target: str, days: int, is_empty: bool = False) -> None:
         """Name where loads go. If that is new or empty, the newest days are due for it."""
@@ -122,61 +177,56 @@ class ResultSets:
                 oldest = start - start % DAY_MS
         return oldest
 
-    def due_windows(self, result_set: ResultSet, stage: Stage, period: Period) -> dict[int, int]:
+    def due_windows(
+        self, result_set: ResultSet, stage: Stage, period: Period, sealed: bool | None = None
+    ) -> dict[int, int]:
         """Window starts, newest first, with the counter that the stage is to store for each."""
         counter = windows.c[STAGE_INPUTS[stage]]
-        due = self._due(result_set, period).where(windows.c[stage] != counter)
+        due = self._due(result_set, period, self.scope).where(windows.c[stage] != counter)
+        if sealed is not None:
+            due = due.where(windows.c.sealed == sealed)
         with self.lake.catalog.read() as tx:
             rows = tx.execute(due.add_columns(counter).order_by(windows.c.start.desc()))
             return dict(rows.tuples().all())
 
-    def due_days(self) -> dict[int, int]:
+    def due_days(self, scope: Scope = "all", only: ResultSet | None = None) -> dict[int, int]:
         """Day starts, newest first, with the number of windows that some stage has yet to do."""
         days: dict[int, int] = {}
-        for result_set in self.all():
-            due = self._due(result_set, Period()).subquery()
+        for result_set in [only] if only else self.all():
+            due = self._due(result_set, Period(), scope).subquery()
             day = (due.c.start - (due.c.start % DAY_MS + DAY_MS) % DAY_MS).label("day")
             with self.lake.catalog.read() as tx:
                 for start, count in tx.execute(sa.select(day, sa.func.count()).group_by("day")):
                     days[start] = days.get(start, 0) + count
         return dict(sorted(days.items(), reverse=True))
 
-    def _due(self, result_set: ResultSet, period: Period) -> sa.Select:
-        wait_ms = result_set.window_ms + result_set.after_ms + self._lateness_ms
-        end = min(period.end, self.lake.catalog.now_ms() - wait_ms + 1)
-        return sa.select(windows.c.start).where(
-            windows.c.result_set == result_set.id,
-            unfinished,
-            windows.c.start >= period.start,
-            windows.c.start < end,
-        )
+    def missing(self, result_set: ResultSet) -> int:
+        """How many windows of its backlog have never been matched."""
+        never = self._due(result_set, Period(), "backlog").where(windows.c.matched == 0)
+        with self.lake.catalog.read() as tx:
+            return tx.execute(sa.select(sa.func.count()).select_from(never.subquery())).scalar_one()
+
+    def _due(self, result_set: ResultSet, period: Period, scope: Scope) -> sa.Select:
+        start, end = period.start, min(period.end, self._first_not_due(result_set))
+        if scope == "live":
+            start = max(start, result_set.backlog_until)
+        elif scope == "backlog":
+            end = min(end, result_set.backlog_until)
+        ours = sa.select(windows.c.start).filter_by(result_set=result_set.id)
+        return ours.where(unfinished, windows.c.start >= start, windows.c.start < end)
+
+    def _first_not_due(self, recipe: Recipe) -> int:
+        wait_ms = recipe.window_ms + recipe.after_ms + self._lateness_ms
+        return self.lake.catalog.now_ms() - wait_ms + 1
 
     def _id_for(self, map_id: str) -> str:
         described = json.dumps([map_id, vars(self._recipe)], sort_keys=True)
         return hashlib.sha256(described.encode()).hexdigest()[:12]
 
-    def _is_as_wanted(self, stored: list[ResultSet]) -> bool:
-        wanted = {self._id_for(result_set.map_id) for result_set in stored}
-        return wanted | {stored[0].id} == {result_set.id for result_set in stored}
-
-    def _remove(self, tx: sa.Connection, result_set: ResultSet) -> None:
-        ours = results.c.result_set == result_set.id
-        self.lake.drop(tx, tx.scalars(sa.select(results.c.file_id).where(ours).distinct()).all())
-        tx.execute(results.delete().where(ours))
-        tx.execute(windows.delete().where(windows.c.result_set == result_set.id))
-        tx.execute(result_sets.delete().where(result_sets.c.id == result_set.id))
-
 
 def _stored(tx: sa.Connection) -> list[ResultSet]:
     ordered = result_sets.select().order_by(result_sets.c.active.desc(), result_sets.c.created_at)
     return [ResultSet(**row) for row in tx.execute(ordered).mappings()]
-
-
-def _activate(tx: sa.Connection, result_set: ResultSet) -> None:
-    tx.execute(result_sets.update().values(active=result_sets.c.id == result_set.id))
-    # Loading its newest window again is what switches PostGIS, also after a crash.
-    newest = _newest_measured(tx, result_set, Period().end)
-    tx.execute(windows.update().filter_by(result_set=result_set.id, start=newest).values(loaded=0))
 
 
 def _newest_measured(tx: sa.Connection, result_set: ResultSet, before: int) -> int | None:

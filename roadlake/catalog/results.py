@@ -59,8 +59,17 @@ class Results:
         self._lake, self._set = lake, result_set
         self._ours = results.c.result_set == result_set.id
 
-    def store(self, stage: Stage, counters: dict[int, int], products: dict[str, Product]) -> None:
-        """Replace these windows of one day, but none that holds a newer result."""
+    def store(
+        self,
+        stage: Stage,
+        counters: dict[int, int],
+        products: dict[str, Product],
+        also: Stage | None = None,
+    ) -> None:
+        """Replace these windows of one day, but none that holds a newer result.
+
+        `also` names a later stage whose products are among these.
+        """
         filled = {kind: product for kind, product in products.items() if len(product.table)}
         slots = {kind: self._slot(kind, min(counters)) for kind in filled}
         with self._lake.staging(list(slots.values())):
@@ -71,6 +80,8 @@ class Results:
             totals = {kind: _totals_by_window(product) for kind, product in filled.items()}
             with self._lake.catalog.write() as tx:
                 won = {s for s, counter in counters.items() if self._advance(tx, stage, s, counter)}
+                for start in won if also else ():
+                    self._advance(tx, also or stage, start, counters[start])
                 replaced = self._forget(tx, products, won)
                 for kind, file in written.items():
                     self._lake.publish(tx, file)
@@ -100,10 +111,13 @@ class Results:
     def read(self, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
         with self._lake.opening(part.path) as file:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(columns)
+        if len(table) == part.rows:
+            return table
         return table.filter(pc.is_in(table["window_start"], pa.array(part.starts, UTC_TIME)))
 
     def read_windows(self, kind: str, starts: Collection[int], schema: pa.Schema) -> pa.Table:
-        parts = self.parts(kind, Period(min(starts), max(starts) + 1), only=starts)
+        period = Period(min(starts, default=0), max(starts, default=0) + 1)
+        parts = self.parts(kind, period, only=set(starts))
         return pa.concat_tables([schema.empty_table(), *map(self.read, parts)])
 
     def portions(self, kind: str, counters: dict[int, int], rows: int) -> Iterator[dict[int, int]]:
@@ -123,9 +137,16 @@ class Results:
         with self._lake.catalog.read() as tx:
             counters = [tuple(row) for row in tx.execute(done.order_by(windows.c.start))]
             for kind, sums in tx.execute(amounts):
-                totals.update({kind if name == "rows" else name: n for name, n in sums.items()})
+                totals.update(_named(kind, sums))
         version = hashlib.sha256(repr([self._set.id, counters]).encode()).hexdigest()[:16]
         return Summary(version, len(counters), totals)
+
+    def totals_by_window(self) -> dict[int, Counter[str]]:
+        totals: dict[int, Counter[str]] = defaultdict(Counter)
+        with self._lake.catalog.read() as tx:
+            for row in tx.execute(results.select().where(self._ours)):
+                totals[row.start].update(_named(row.kind, row.totals))
+        return totals
 
     def mark(self, stage: Stage, counters: dict[int, int]) -> None:
         """For a stage that keeps its rows elsewhere."""
@@ -207,6 +228,11 @@ def in_portions(
         size += sizes[start]
     if portion:
         yield portion
+
+
+def _named(kind: str, sums: dict[str, float]) -> dict[str, float]:
+    """A table's number of rows goes by the table's name."""
+    return {kind if name == "rows" else name: amount for name, amount in sums.items()}
 
 
 def _within(column: sa.Column, period: Period) -> sa.ColumnElement[bool]:

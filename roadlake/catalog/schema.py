@@ -157,6 +157,9 @@ result_sets = Table(
     Column("after_ms", BigInteger, nullable=False),
     Column("active", Boolean, nullable=False),
     Column("created_at", BigInteger, nullable=False),
+    Column("activated_at", BigInteger, nullable=False),
+    Column("backlog_until", BigInteger, nullable=False),
+    Column("carries", Boolean, nullable=False),
 )
 
 # New records raise `changes`. Each stage stores the counter that it read from the one before.

@@ -25,11 +25,19 @@ def reopen(tx: sa.Connection, layer: str, minutes: set[int], now_ms: int) -> Non
 def seal(tx: sa.Connection, layer: str, minutes: set[int]) -> None:
     """Keep the results that these minutes went into as they are: their fixes are expiring."""
     for result_set in _sets_on(tx, layer):
-        _update(tx, result_set, minutes, sealed=True, changes=windows.c.matched)
+        # A set that has yet to match a window gets it from the active one, so there it stays due.
+        awaits = (windows.c.matched == 0) & sa.literal(not result_set.active)
+        changes = sa.case((awaits, windows.c.changes), else_=windows.c.matched)
+        _update(tx, result_set, minutes, sealed=True, changes=changes)
+
+
+def reopen_all(tx: sa.Connection, set_id: str, now_ms: int) -> None:
+    ours = windows.update().filter_by(result_set=set_id, sealed=False)
+    tx.execute(ours.values(changes=_raised(now_ms)))
 
 
 def open_history(tx: sa.Connection, set_id: str, now_ms: int) -> None:
-    """Make every window that has fixes due for a new result set."""
+    """Make every window that has fixes, or had them before they expired, due for a new set."""
     result_set = tx.execute(result_sets.select().where(result_sets.c.id == set_id)).one()
     hours = sa.select(coverage.c.hour, coverage.c.minutes).where(
         coverage.c.layer == result_set.layer
@@ -38,7 +46,22 @@ def open_history(tx: sa.Connection, set_id: str, now_ms: int) -> None:
     for hour, mask in tx.execute(hours.distinct()):
         masks[hour] = masks.get(hour, 0) | mask
     _add_windows(tx, result_set, (m for hour in masks for m in minutes_in(hour, masks[hour])))
-    tx.execute(windows.update().where(windows.c.result_set == set_id).values(changes=now_ms))
+    sealed = _sealed_minutes(tx, result_set.layer)
+    _add_windows(tx, result_set, sealed)
+    ours = windows.update().filter_by(result_set=set_id)
+    tx.execute(ours.values(changes=now_ms))
+    for chunk in in_chunks(sorted({minute - minute % result_set.window_ms for minute in sealed})):
+        tx.execute(ours.where(windows.c.start.in_(chunk)).values(sealed=True))
+
+
+def _sealed_minutes(tx: sa.Connection, layer: str) -> list[int]:
+    found = sa.select(windows.c.start, result_sets.c.window_ms).where(
+        windows.c.result_set == result_sets.c.id,
+        windows.c.sealed,
+        result_sets.c.active,
+        result_sets.c.layer == layer,
+    )
+    return [m for start, width in tx.execute(found) for m in range(start, start + width, MINUTE_MS)]
 
 
 def _raised(now_ms: int) -> sa.ColumnElement[int]:

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -13,12 +13,12 @@ from roadlake.catalog.lake import new_slot
 from roadlake.catalog.result_sets import ResultSets
 from roadlake.catalog.schema import files, maps, result_sets
 from roadlake.catalog.snapshots import take_snapshot
-from roadlake.errors import ConflictError
+from roadlake.errors import ConflictError, InputError
 from roadlake.maps.graph import RoadGraph, graph_id, read_graph, write_graph
+from roadlake.maps.settings import LineFields, MapSettings
+from roadlake.setting_types import suggestion
 from roadlake.storage.local import LocalStorage
-
-if TYPE_CHECKING:
-    import shapely
+from roadlake.storage.settings import S3Settings
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,10 @@ class BaseMap:
 
 
 class Maps:
-    def __init__(self, sets: ResultSets, cache: Path) -> None:
+    def __init__(
+        self, sets: ResultSets, cache: Path, settings: MapSettings, s3: S3Settings
+    ) -> None:
+        self._settings, self._s3 = settings, s3
         self._lake, self._sets, self._cache = sets.lake, sets, LocalStorage(cache)
         self._graphs: dict[str, RoadGraph] = {}
 
@@ -51,16 +54,48 @@ class Maps:
         map_id = self._sets.require_active().map_id
         return next(base_map for base_map in self.all() if base_map.id == map_id)
 
-    def add(self, path: Path, area: "shapely.Geometry | None" = None) -> BaseMap:
-        """The first map is active. Adding the same roads again changes nothing."""
-        from roadlake.maps.osm import read_osm  # Slow to import, and only needed here.
+    def find(self, name: str | None) -> BaseMap:
+        """By id or file name; None is the newest."""
+        self._sets.require_active()
+        known = self.all()
+        found = [each for each in known if name in (each.id, each.name)] if name else known[-1:]
+        if len(found) > 1:
+            raise InputError(
+                f"Several maps are called {name}. Give an id from `roadlake map list`."
+            )
+        if not found:
+            hint = suggestion(name, [text for each in known for text in (each.id, each.name)])
+            raise InputError(f"The project has no map {name!r}; {hint}")
+        return found[0]
 
-        graph = read_osm(path, area)
-        map_id = graph_id(graph)
+    def add(
+        self,
+        place: str | Path,
+        area: Any = None,
+        fields: LineFields | None = None,
+        layer: str | None = None,
+    ) -> BaseMap:
+        """The first map is active. Adding the same roads again changes nothing."""
+        from roadlake.maps.sources import name_of, read_map  # Slow to import.
+
+        graph = read_map(place, area, fields or self._settings.fields, layer, self._s3)
+        name, map_id = name_of(place), graph_id(graph)
         if map_id not in [base_map.id for base_map in self.all()]:
-            self._store(graph, map_id, path.name)
+            self._store(graph, map_id, name)
             take_snapshot(self._lake)  # The journal covers records only.
-        return next(base_map for base_map in self.all() if base_map.id == map_id)
+        return self.find(map_id)
+
+    def remove(self, base_map: BaseMap) -> None:
+        with self._lake.catalog.write() as tx:
+            sets = tx.execute(result_sets.select().filter_by(map_id=base_map.id)).all()
+            if any(each.active for each in sets):
+                raise InputError(f"{base_map.name} is active. Promote another map first.")
+            for each in sets:
+                self._sets.remove(tx, each.id)
+            gone = maps.delete().filter_by(id=base_map.id).returning(maps.c.file_id)
+            self._lake.drop(tx, tx.scalars(gone).all())
+        for path in list(self._cache.list(f"maps/{base_map.id}")):
+            self._cache.delete(path)
 
     def graph(self, map_id: str) -> RoadGraph:
         if map_id not in self._graphs:
@@ -81,8 +116,7 @@ class Maps:
                 described = {"id": map_id, "name": name, "segments": graph.segment_count}
                 now = self._lake.catalog.now_ms()
                 tx.execute(maps.insert(), described | {"file_id": file.id, "added_at": now})
-                if not known:
-                    self._sets.begin(tx, map_id)
+                self._sets.begin(tx, map_id)
 
     def _local_file(self, map_id: str) -> str:
         """Memory mapping needs a file on this machine."""

@@ -58,15 +58,20 @@ def match_windows(
     settings: MatchingSettings,
     threads: int | None = None,
     engine: Engine = builtin_engine,
+    wanted: np.ndarray | None = None,
 ) -> Matches:
     """Match the steps that end in each of the windows.
 
     The rows of a window depend only on the set of fixes from `max_gap` before its start until
-    just under `parking` after its end, all of which must be given.
+    just under `parking` after its end, all of which must be given. `wanted` has a flag for each
+    fix, alike within a vehicle and window; the other fixes serve only as margins.
     """
     ordered = sort_fixes(fixes)
-    work = _Task(*window_traces(ordered, np.asarray(window_starts_ms, np.int64), settings))
-    return _match(graph, ordered, work, settings, threads, engine)
+    traces, starts_ms = window_traces(ordered, np.asarray(window_starts_ms, np.int64), settings)
+    if wanted is not None:
+        chosen = wanted[ordered.source_row[traces["own_first"]]]
+        traces, starts_ms = traces[chosen], starts_ms[chosen]
+    return _match(graph, ordered, _Task(traces, starts_ms), settings, threads, engine)
 
 
 def _match(

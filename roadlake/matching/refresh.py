@@ -7,6 +7,7 @@ from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadlake.archive.fixes import fixes_per_minute, read_fixes
 from roadlake.archive.layer import Layer
@@ -18,15 +19,15 @@ from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_geometries
 from roadlake.matching.recipe import settings_of
 from roadlake.matching.settings import MatchingSettings
-from roadlake.matching.tables import PIECES
+from roadlake.matching.tables import PIECES, Matches
 from roadlake.rows import Rows
 
 log = logging.getLogger(__name__)
 
-_FIXES_AT_ONCE = 1_000_000
+FIXES_AT_ONCE = 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class MatchedTraces:
     sets: ResultSets
     maps: Maps
@@ -35,7 +36,7 @@ class MatchedTraces:
 
     def refresh(self, period: Period) -> int:
         """Match the windows that are due, newest first, and return how many there were."""
-        return sum(self._refresh(result_set, period) for result_set in self.sets.all())
+        return sum(self.refresh_set(result_set, period) for result_set in self.sets.all())
 
     def read(self, start: datetime | None = None, end: datetime | None = None) -> Rows:
         """The matched pieces of the windows that start in this time, with WKB `geometry`."""
@@ -51,33 +52,48 @@ class MatchedTraces:
 
         return Rows([schema], tables)
 
-    def _refresh(self, result_set: ResultSet, period: Period) -> int:
-        due = self.sets.due_windows(result_set, "matched", period)
+    def refresh_set(self, result_set: ResultSet, period: Period) -> int:
+        due = self.sets.due_windows(result_set, "matched", period, sealed=False)
         if not due:
             return 0
-        layer, graph = self.layer(result_set.layer), self.maps.graph(result_set.map_id)
-        results, settings = (
-            Results(self.sets.lake, result_set),
-            settings_of(result_set, self.settings),
-        )
         width = result_set.window_ms
-        counts = fixes_per_minute(layer, Period(min(due), max(due) + width))
+        counts = fixes_per_minute(self.layer(result_set.layer), Period(min(due), max(due) + width))
         sizes = {s: sum(counts[m] for m in range(s, s + width, MINUTE_MS)) for s in due}
         done = 0
-        for portion in in_portions(due, sizes, _FIXES_AT_ONCE):
-            fixes = read_fixes(layer, _minutes_read(result_set, portion))
-            pieces, placed = match_windows(graph, fixes, np.array(sorted(portion)), settings)
-            products = {
-                "pieces": Product(pieces, {"distance_m": pieces["distance_m"]}),
-                "fixes": Product(placed, {"matched": placed["reason"].is_null()}),
-            }
-            results.store("matched", portion, products)
+        for portion in in_portions(due, sizes, FIXES_AT_ONCE):
+            products = products_of(self.match(result_set, sorted(portion)))
+            Results(self.sets.lake, result_set).store("matched", portion, products)
             done += len(portion)
             log.info("Matched %d of %d windows, back to %s", done, len(due), _minute(min(portion)))
         return done
 
+    def match(self, result_set: ResultSet, starts: list[int]) -> Matches:
+        return self.match_fixes(result_set, self.fixes_for(result_set, starts), starts)
 
-def _minutes_read(result_set: ResultSet, starts: dict[int, int]) -> set[int]:
+    def fixes_for(self, result_set: ResultSet, starts: list[int]) -> pa.Table:
+        return read_fixes(self.layer(result_set.layer), _minutes_read(result_set, starts))
+
+    def match_fixes(
+        self,
+        result_set: ResultSet,
+        fixes: pa.Table,
+        starts: list[int],
+        wanted: np.ndarray | None = None,
+    ) -> Matches:
+        graph, settings = self.maps.graph(result_set.map_id), settings_of(result_set, self.settings)
+        return match_windows(graph, fixes, np.array(starts), settings, wanted=wanted)
+
+
+def products_of(matches: Matches) -> dict[str, Product]:
+    pieces, fixes = matches
+    confident_m = pc.multiply(pieces["distance_m"], pieces["confidence"])
+    return {
+        "pieces": Product(pieces, {"distance_m": pieces["distance_m"], "confident_m": confident_m}),
+        "fixes": Product(fixes, {"matched": fixes["reason"].is_null()}),
+    }
+
+
+def _minutes_read(result_set: ResultSet, starts: list[int]) -> set[int]:
     """The windows' own minutes and those of their margins."""
     return {
         minute

@@ -1,7 +1,7 @@
 """Load maps, speeds and matched traces into PostGIS, behind the three views that people read."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Self
@@ -43,6 +43,15 @@ _COLUMNS = {
             "duration_s": pa.float64(),
             "traversals": pa.int32(),
             "vehicles": pa.int32(),
+            "carried_over": pa.int8(),  # One byte, as COPY takes a boolean.
+        }
+    ),
+    "crosswalk_rows": pa.schema(
+        {
+            "old_segment": pa.int32(),
+            "new_segment": pa.int32(),
+            "old_share": pa.float64(),
+            "new_share": pa.float64(),
         }
     ),
     "trace_rows": pa.schema(
@@ -72,7 +81,8 @@ RETURNING window_start
 _LOOK_UP_LATEST = """
 INSERT INTO roadlake.latest_rows
 SELECT newest.* FROM unnest(%(segments)s::integer[]) AS lost (segment), LATERAL (
-    SELECT window_start, set_key, segment, distance_m, duration_s, traversals, vehicles
+    SELECT window_start, set_key, segment, distance_m, duration_s, traversals, vehicles,
+        carried_over
     FROM roadlake.speed_rows WHERE set_key = %(set_key)s AND segment = lost.segment
     ORDER BY window_start DESC LIMIT 1
 ) AS newest
@@ -81,14 +91,37 @@ SELECT newest.* FROM unnest(%(segments)s::integer[]) AS lost (segment), LATERAL 
 _ADVANCE_LATEST = """
 INSERT INTO roadlake.latest_rows
 SELECT DISTINCT ON (segment)
-    window_start, set_key, segment, distance_m, duration_s, traversals, vehicles
+    window_start, set_key, segment, distance_m, duration_s, traversals, vehicles, carried_over
 FROM roadlake.speed_rows WHERE set_key = %(set_key)s AND window_start = ANY(%(windows)s)
 ORDER BY segment DESC, window_start DESC
 ON CONFLICT (set_key, segment) DO UPDATE
-SET (window_start, distance_m, duration_s, traversals, vehicles) = (
+SET (window_start, distance_m, duration_s, traversals, vehicles, carried_over) = (
     excluded.window_start, excluded.distance_m, excluded.duration_s,
-    excluded.traversals, excluded.vehicles)
+    excluded.traversals, excluded.vehicles, excluded.carried_over)
 WHERE latest_rows.window_start < excluded.window_start
+"""
+
+_OTHER_SETS = """
+SELECT result_set FROM roadlake.result_sets
+WHERE result_set <> ALL(%s) AND set_key IS DISTINCT FROM (SELECT active_set FROM roadlake.state)
+"""
+
+_DROP_EMPTY_SETS = """
+DELETE FROM roadlake.result_sets AS sets WHERE result_set = ANY(%s)
+AND NOT EXISTS (SELECT FROM roadlake.windows WHERE set_key = sets.set_key)
+"""
+
+_DROP_OTHER_MAPS = """
+WITH gone AS (
+    DELETE FROM roadlake.maps WHERE map_id <> ALL(%s)
+    AND map_key NOT IN (SELECT map_key FROM roadlake.result_sets) RETURNING map_key
+), pairs AS (
+    DELETE FROM roadlake.map_pairs USING gone WHERE map_key IN (old_map_key, new_map_key)
+    RETURNING pair_key
+), overlaps_gone AS (
+    DELETE FROM roadlake.crosswalk_rows WHERE pair_key IN (SELECT pair_key FROM pairs)
+)
+DELETE FROM roadlake.segments WHERE map_key IN (SELECT map_key FROM gone)
 """
 
 
@@ -178,13 +211,31 @@ class PostgisDatabase:
                 self._replace_rows(set_key, windows, speeds, traces)
         return Loaded(len(windows), len(speeds), len(traces))
 
-    def activate(self, result_set: str, map_id: str) -> None:
-        """Make all three views show this result set, in one step."""
+    def load_crosswalk(self, old_map: str, new_map: str, make: Callable[[], pa.Table]) -> None:
+        """Store how two maps overlap, unless that is there already."""
+        with transaction(self._connection, self._url):
+            keys = self._map_key(old_map), self._map_key(new_map)
+            known = "SELECT 1 FROM roadlake.map_pairs WHERE (old_map_key, new_map_key) = (%s, %s)"
+            if first_value(self._connection, known, *keys):
+                return
+        rows = make()
+        with transaction(self._connection, self._url):
+            if pair_key := first_value(
+                self._connection,
+                "INSERT INTO roadlake.map_pairs (old_map_key, new_map_key) VALUES (%s, %s) "
+                "ON CONFLICT DO NOTHING RETURNING pair_key",
+                *keys,
+            ):
+                self._copy("crosswalk_rows", rows, "pair_key", pair_key)
+
+    def activate(self, result_set: str, map_id: str, activated_at: int = 0) -> None:
+        """Make the views show this result set, in one step, unless a later one is shown."""
         with transaction(self._connection, self._url):
             self._connection.execute(
-                "UPDATE roadlake.state SET active_set = %(set_key)s "
-                "WHERE active_set IS DISTINCT FROM %(set_key)s",
-                {"set_key": self._register_set(result_set, map_id)},
+                "UPDATE roadlake.state SET active_set = %(set_key)s, activated_at = %(at)s "
+                "WHERE activated_at <= %(at)s "
+                "AND (active_set, activated_at) IS DISTINCT FROM (%(set_key)s, %(at)s)",
+                {"set_key": self._register_set(result_set, map_id), "at": activated_at},
             )
 
     def keep_days(self, result_set: str, oldest_day: date) -> None:
@@ -207,17 +258,15 @@ class PostgisDatabase:
                 log.warning("PostGIS is in use; %d old days stay until a later run", len(expired))
                 raise psycopg.Rollback from None
 
-    def keep_sets(self, result_sets: list[str]) -> None:
-        """Drop the rows of all other sets, except the active one's."""
+    def keep_only(self, maps_of_sets: dict[str, str]) -> None:
+        """Drop all other result sets and maps, except what the views show."""
         with transaction(self._connection, self._url):
-            others = self._connection.execute(
-                "SELECT result_set FROM roadlake.result_sets AS sets WHERE result_set <> ALL(%s) "
-                "AND set_key IS DISTINCT FROM (SELECT active_set FROM roadlake.state) "
-                "AND EXISTS (SELECT FROM roadlake.windows WHERE set_key = sets.set_key)",
-                [result_sets],
-            ).fetchall()
+            others = self._connection.execute(_OTHER_SETS, [list(maps_of_sets)]).fetchall()
         for (result_set,) in others:
             self.keep_days(result_set, date.max)
+        with transaction(self._connection, self._url):
+            self._connection.execute(_DROP_EMPTY_SETS, [[result_set for (result_set,) in others]])
+            self._connection.execute(_DROP_OTHER_MAPS, [list(maps_of_sets.values())])
 
     def _refuse_other_project(self) -> None:
         owner = first_value(self._connection, "SELECT project_id FROM roadlake.state")

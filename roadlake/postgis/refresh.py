@@ -13,6 +13,7 @@ from filelock import FileLock
 from roadlake.catalog.result_sets import ResultSet, ResultSets
 from roadlake.catalog.results import Results
 from roadlake.clock import DAY_MS, Period, day_of
+from roadlake.mapchange.diff import map_diff
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.registry import Maps
 from roadlake.maps.segments import describe_segments
@@ -48,10 +49,12 @@ class PostgisLoads:
             return 0
         with PostgisDatabase(self.url, self.project_id) as database:
             self._compare(database)
-            loaded = sum(self._load(database, each, period) for each in self.sets.all())
-            if self.sets.take_over_when_ready():
-                self._load(database, self.sets.all()[0], Period())
-        return loaded
+            return sum(self._load(database, each, period) for each in self.sets.all())
+
+    def tidy(self) -> None:
+        """Show the active set, and drop the rows of sets and maps that are gone."""
+        with PostgisDatabase(self.url, self.project_id) as database:
+            self._show_active(database)
 
     def _compare(self, database: PostgisDatabase) -> None:
         self.sets.load_into(f"{database.identity} {self.keep_days}", self.keep_days)
@@ -61,8 +64,13 @@ class PostgisLoads:
         if not due:
             return 0
         results, graph = Results(self.sets.lake, result_set), self.maps.graph(result_set.map_id)
-        if not database.has_map(result_set.map_id):
-            database.load_map(result_set.map_id, _segments(graph))
+        self._load_map(database, result_set.map_id)
+        old_map, new_map = self.sets.require_active().map_id, result_set.map_id
+        if old_map != new_map and not result_set.activated_at:
+            self._load_map(database, old_map)
+            database.load_crosswalk(
+                old_map, new_map, lambda: map_diff(self.maps, old_map, new_map).crosswalk
+            )
         oldest = self.sets.oldest_of_newest_days(result_set, self.keep_days)
         for portion in results.portions("pieces", due, PIECES_AT_ONCE):
             if min(portion) >= oldest:
@@ -71,7 +79,7 @@ class PostgisLoads:
                 speeds = results.read_windows("speeds", portion, SPEEDS)
                 database.replace_windows(result_set.id, result_set.map_id, portion, speeds, traces)
                 log.info("Loaded %d speeds and %d traces into PostGIS", len(speeds), len(traces))
-            if result_set.active:
+            if result_set.active:  # Before the mark, so that a crash cannot skip it.
                 self._show_active(database)
             results.mark("loaded", portion)
         database.keep_days(result_set.id, day_of(oldest))
@@ -79,8 +87,13 @@ class PostgisLoads:
 
     def _show_active(self, database: PostgisDatabase) -> None:
         active, *others = self.sets.all()
-        database.activate(active.id, active.map_id)
-        database.keep_sets([result_set.id for result_set in (active, *others)])
+        self._load_map(database, active.map_id)
+        database.activate(active.id, active.map_id, active.activated_at)
+        database.keep_only({each.id: each.map_id for each in (active, *others)})
+
+    def _load_map(self, database: PostgisDatabase, map_id: str) -> None:
+        if not database.has_map(map_id):
+            database.load_map(map_id, _segments(self.maps.graph(map_id)))
 
 
 @dataclass(frozen=True)
@@ -98,10 +111,10 @@ class GeopackageLoads:
 
     def refresh(self, period: Period) -> int:
         self.notice_losses()
-        loaded = sum(self._load(result_set, period) for result_set in self.sets.all())
-        if self.sets.take_over_when_ready():
-            self._load(self.sets.all()[0], Period())
-        return loaded
+        return sum(self._load(result_set, period) for result_set in self.sets.all())
+
+    def tidy(self) -> None:
+        """The file never holds more than the active set."""
 
     def _load(self, result_set: ResultSet, period: Period) -> int:
         due = self.sets.due_windows(result_set, "loaded", period)
@@ -110,7 +123,7 @@ class GeopackageLoads:
             # Whoever writes last has then also read last.
             with FileLock(self.lock):
                 since = self.sets.newest_measured(result_set) - DAY_MS + 1
-                if max(due) >= since:
+                if max(due) >= since and self.sets.require_active().id == result_set.id:
                     graph = self.maps.graph(result_set.map_id)
                     latest = _latest_speeds(results, graph, Period(start=since))
                     write_geopackage(self.path, describe_speeds(graph, latest))

@@ -17,6 +17,7 @@ SPEEDS = pa.schema(
         ("duration_s", pa.float64()),
         ("traversals", pa.int32()),  # each is counted in the window in which it began
         ("vehicles", pa.int32()),
+        ("carried_over", pa.bool_()),  # from another map, after the fixes had expired
     ]
 )
 
@@ -47,6 +48,7 @@ def measure_speeds(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
         np.add.reduceat(duration_s[timed], first, dtype=np.float64),
         np.add.reduceat(begins_here[timed], first, dtype=np.int32),
         np.add.reduceat(run_starts(cell, vehicle[piece[timed]]), first, dtype=np.int32),
+        np.zeros(len(first), bool),
     ]
     return pa.table(columns, schema=SPEEDS)
 

@@ -11,29 +11,7 @@ import pytest
 
 from roadlake.codecs.gps_messages import to_messages
 from tests.support.processes import free_port
-from tests.support.projects import ROADLAKE, drive, roadlake, write_settings
-
-# Runs `roadlake run`, and dies by SIGKILL as the nth write transaction of the catalog ends.
-DYING_RUN = """
-import contextlib, itertools, os, sys
-from roadlake.catalog.database import Catalog
-from roadlake_cli.main import main
-
-fatal, numbers, write = int(sys.argv.pop()), itertools.count(1), Catalog.write
-
-@contextlib.contextmanager
-def dying_write(catalog):
-    number = next(numbers)
-    with write(catalog) as tx:
-        yield tx
-        if number == -fatal:
-            os.kill(os.getpid(), 9)
-    if number == fatal:
-        os.kill(os.getpid(), 9)
-
-Catalog.write = dying_write
-main()
-"""
+from tests.support.projects import DYING_COMMAND, ROADLAKE, drive, roadlake, write_settings
 
 
 def rows(done):
@@ -103,7 +81,7 @@ def test_runs_killed_at_each_step_or_run_twice_at_once_give_the_same_result(
     # Each run gets one commit further than the last: before it, then after it.
     kills = 0
     for fatal in (-2, 2) * 20:
-        command = [sys.executable, "-c", DYING_RUN, "run", str(fatal)]
+        command = [sys.executable, "-c", DYING_COMMAND, "run", str(fatal)]
         if subprocess.run(command, cwd=killed.folder).returncode == 0:
             break
         kills += 1

@@ -14,7 +14,7 @@ from sensors import watch
 from tests.support.dagster import materialized
 from tests.support.projects import LAST_WEEK, drive, gps_message, import_fixes, write_settings
 
-SENSORS = "gps_kafka", "due_windows"
+SENSORS = "gps_kafka", "new_maps", "due_windows"
 TILE = "8-129-81"  # the town's
 
 
@@ -109,7 +109,7 @@ def test_a_lane_has_one_run_at_a_time_and_history_does_not_hold_up_today(daemon,
     under_way = dg.DagsterRun("x", status=dg.DagsterRunStatus.STARTED, tags=requests[1].tags)
     daemon.instance.add_run(under_way)
     lanes = {request.tags[watch.LANE_TAG] for request in daemon.tick("due_windows").run_requests}
-    assert lanes == {"map", "live"}
+    assert lanes == {"live"}
 
 
 def test_s24_late_data_refreshes_its_own_partitions_and_no_others(daemon, broker, town_graph):
@@ -138,7 +138,7 @@ def test_s24_late_data_refreshes_its_own_partitions_and_no_others(daemon, broker
 
 
 def test_s23_work_follows_the_data_and_not_days_times_tiles(daemon):
-    assert daemon.tick("due_windows").run_requests[0].job_name == "report_map"
+    assert not daemon.tick("due_windows").run_requests
     tiles = Tiling("xyz", 8)
     rows = [
         {"vehicle_id": "van", "lon": -170 + 1.5 * n, "lat": 10.0}

@@ -42,6 +42,7 @@ def results(segments_by_window, kmh=36, vehicle="van"):
     segments = [segment for _, segment in pairs]
     speeds = {"segment": segments, "distance_m": [kmh * 10] * count, "duration_s": [36] * count}
     speeds |= {"traversals": [3] * count, "vehicles": [2] * count}
+    speeds["carried_over"] = [False] * count
     traces = {"vehicle_id": [vehicle] * count, "piece": segments, "start": starts, "end": starts}
     traces |= {"fixes": [5] * count, "distance_m": [kmh] * count, "confidence": [0.5] * count}
     traces |= {"geometry": [LINE.wkb] * count}

@@ -28,6 +28,28 @@ TODAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 #: Long enough ago for every window to be due.
 LAST_WEEK = TODAY - timedelta(days=7, hours=-10)
 
+#: Runs a command, and dies by SIGKILL after the catalog's nth commit; with -n, just before it.
+DYING_COMMAND = """
+import contextlib, itertools, os, sys
+from roadlake.catalog.database import Catalog
+from roadlake_cli.main import main
+
+fatal, numbers, write = int(sys.argv.pop()), itertools.count(1), Catalog.write
+
+@contextlib.contextmanager
+def dying_write(catalog):
+    number = next(numbers)
+    with write(catalog) as tx:
+        yield tx
+        if number == -fatal:
+            os.kill(os.getpid(), 9)
+    if number == fatal:
+        os.kill(os.getpid(), 9)
+
+Catalog.write = dying_write
+main()
+"""
+
 
 class FakeClock:
     """The real time, plus what a test has skipped."""

@@ -1,0 +1,78 @@
+"""The base map, and the comparison that comes before a switch to another."""
+
+import re
+
+import dagster as dg
+
+from resources.project import ProjectResource
+from roadlake.catalog.result_sets import ResultSet
+from roadlake.errors import InputError
+from roadlake.project import Project
+
+
+@dg.asset(group_name="roads", kinds={"openstreetmap"})
+def base_map(project: ProjectResource) -> dg.MaterializeResult:
+    """The active road graph: one row per directed segment from junction to junction."""
+    with project.open() as opened:
+        if inbox := opened.map_inbox:
+            for arrival in inbox.arrivals():
+                try:
+                    opened.maps.add(arrival.address)
+                except InputError:
+                    inbox.mark_seen(arrival)  # It fails this run, and no later one.
+                    raise
+                inbox.mark_seen(arrival)
+        active, count = opened.maps.require_active(), len(opened.maps.all())
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(active.id),
+        metadata={"dagster/row_count": active.segments, "name": active.name, "maps": count},
+    )
+
+
+@dg.asset(group_name="roads", deps=[base_map])
+def map_comparison(project: ProjectResource) -> dg.MaterializeResult:
+    """The active map and the newest side by side. With `auto_promote`, it also switches."""
+    from roadlake import promotion  # Slow to import.
+
+    with project.open() as opened:
+        if (new := successor(opened)) is None:
+            return dg.MaterializeResult(metadata={"outcome": "No other map or settings wait."})
+        version, new_map = comparison_version(opened, new), opened.maps.find(new.map_id)
+        report = promotion.report(opened, opened.maps.require_active(), new_map)
+        outcome = "To switch: roadlake map promote"
+        if report.windows_missing:
+            version, outcome = (
+                "unfinished",
+                f"{report.windows_missing} windows are yet to be matched.",
+            )
+        elif report.results and report.results.fell_sharply:
+            outcome = "The share matched fell sharply. To switch: roadlake map promote --force"
+        elif opened.settings.maps.auto_promote or new_map.active:
+            promotion.promote(opened, new_map)
+            outcome = "Promoted."
+    tables = "\n\n".join(_markdown(table) for table in report.tables())
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(version),
+        metadata={"outcome": outcome, "report": dg.MetadataValue.md(tables)},
+    )
+
+
+def successor(project: Project) -> ResultSet | None:
+    """The set that may take over: that for new settings, or else that of the newest map."""
+    sets, maps = project.result_sets, project.maps
+    waiting = [sets.of_map(each.id) for each in (maps.require_active(), maps.all()[-1])]
+    return next((each for each in waiting if not each.activated_at), None)
+
+
+def comparison_version(project: Project, new: ResultSet) -> str:
+    automatic = "automatic" if project.settings.maps.auto_promote else "by hand"
+    return f"{project.result_sets.require_active().id} to {new.id}, {automatic}"
+
+
+def _markdown(table: list[list[str]]) -> str:
+    """Road and file names are other people's text, so every mark in them is escaped."""
+    header, *rows = (
+        [re.sub(r"([!-/:-@[-`{-~])", r"\\\1", " ".join(cell.split())) for cell in row]
+        for row in table
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,0 +1,1 @@
+"""Change the base map: what differs, what carries over, and how the results compare."""

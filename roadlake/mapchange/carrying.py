@@ -1,0 +1,190 @@
+"""Re-match only what a map change can touch, and carry the rest over under the new ids."""
+
+import logging
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.catalog.result_sets import ResultSet
+from roadlake.catalog.results import Product, Results
+from roadlake.clock import Period
+from roadlake.mapchange.diff import MapDiff, map_diff
+from roadlake.mapchange.reach import Reach
+from roadlake.mapchange.twins import NONE
+from roadlake.matching.refresh import FIXES_AT_ONCE, MatchedTraces, products_of
+from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
+from roadlake.speeds.measure import SPEEDS
+from roadlake.speeds.product import speeds_product
+
+log = logging.getLogger(__name__)
+
+# A fix near a change can also sway the last steps of the window before, or the first of the next.
+_SWAY_MS = 20_000
+
+
+@dataclass
+class CarryingMatches(MatchedTraces):
+    _diffs: dict[tuple[str, str], tuple[MapDiff, Reach]] = field(default_factory=dict)
+
+    def refresh_set(self, result_set: ResultSet, period: Period) -> int:
+        return self._keep_sealed(result_set, period) + super().refresh_set(result_set, period)
+
+    def match(self, result_set: ResultSet, starts: list[int]) -> Matches:
+        source = self.sets.require_active()
+        if not self.sets.can_carry(source, result_set, starts):
+            return super().match(result_set, starts)
+        diff, reach = self._diff(source, result_set)
+        old = self._stored(source, starts)
+        if reach.is_empty:
+            return _renumbered(old, diff)
+
+        fixes = self.fixes_for(result_set, starts)
+        keys = _TraceKeys(fixes["vehicle_id"], result_set.window_ms)
+        fix_keys = keys.of(fixes, "timestamp")
+        times = fixes["timestamp"].cast(pa.int64()).to_numpy()
+        near = reach.covers(fixes["lon"].to_numpy(), fixes["lat"].to_numpy())
+        piece_keys = keys.of(old.pieces, "window_start")
+        touched = np.unique(
+            np.concatenate(
+                [
+                    *(keys.moved(fix_keys[near], times[near], by) for by in (-_SWAY_MS, _SWAY_MS)),
+                    fix_keys[near],
+                    piece_keys[_drives_on(old.pieces, reach.old_segments)],
+                ]
+            )
+        )
+        if not len(touched):
+            return _renumbered(old, diff)
+        needed = _among(fix_keys, keys.with_margins(touched, result_set))
+        wanted = _among(fix_keys[needed], touched)
+        fresh = self.match_fixes(result_set, fixes.filter(needed), starts, wanted)
+        kept = Matches(
+            old.pieces.filter(~_among(piece_keys, touched)),
+            old.fixes.filter(~_among(keys.of(old.fixes, "window_start"), touched)),
+        )
+        log.info("Carried over %d fixes, matched %d again", len(kept.fixes), len(fresh.fixes))
+        pairs = zip(_renumbered(kept, diff), fresh, strict=True)
+        pieces, placed = (pa.concat_tables(pair) for pair in pairs)
+        return Matches(
+            pieces.take(np.argsort(keys.of(pieces, "window_start"), kind="stable")), placed
+        )
+
+    def _keep_sealed(self, result_set: ResultSet, period: Period) -> int:
+        """Their fixes have expired: keep speeds through the crosswalk, and pieces on twins."""
+        due = self.sets.due_windows(result_set, "matched", period, sealed=True)
+        source = self.sets.require_active()
+        results = Results(self.sets.lake, result_set)
+        for portion in Results(self.sets.lake, source).portions("fixes", due, FIXES_AT_ONCE):
+            diff, width = self._diff(source, result_set)[0], result_set.window_ms
+            first = min(portion) + -min(portion) % source.window_ms
+            old_starts = range(first, max(portion) + width, source.window_ms)
+            starts = [start for start in old_starts if start - start % width in portion]
+            pieces = self._stored(source, starts).pieces
+            pieces = pieces.filter(~_drives_on(pieces, diff.twins.new_of_old == NONE))
+            matches = Matches(_in_windows(pieces, width), MATCHED_FIXES.empty_table())
+            speeds = Results(self.sets.lake, source).read_windows("speeds", starts, SPEEDS)
+            products: dict[str, Product] = products_of(_renumbered(matches, diff))
+            products["speeds"] = speeds_product(
+                _through_crosswalk(_in_windows(speeds, width), diff)
+            )
+            results.store("matched", portion, products, also="measured")
+        return len(due)
+
+    def _stored(self, source: ResultSet, starts: list[int]) -> Matches:
+        results = Results(self.sets.lake, source)
+        return Matches(
+            results.read_windows("pieces", starts, PIECES),
+            results.read_windows("fixes", starts, MATCHED_FIXES),
+        )
+
+    def _diff(self, old: ResultSet, new: ResultSet) -> tuple[MapDiff, Reach]:
+        if (maps := (old.map_id, new.map_id)) not in self._diffs:
+            diff = map_diff(self.maps, *maps)
+            self._diffs[maps] = diff, Reach(diff)
+        return self._diffs[maps]
+
+
+class _TraceKeys:
+    """One number for each window and vehicle, in that order."""
+
+    def __init__(self, vehicles: pa.ChunkedArray, window_ms: int) -> None:
+        self._vehicles, self._window_ms = pc.unique(vehicles).sort(), window_ms
+
+    def of(self, table: pa.Table, time: str) -> np.ndarray:
+        window = table[time].cast(pa.int64()).to_numpy() // self._window_ms
+        vehicle = pc.index_in(table["vehicle_id"], self._vehicles).fill_null(len(self._vehicles))
+        return window << 32 | vehicle.to_numpy()
+
+    def moved(self, keys: np.ndarray, times_ms: np.ndarray, by_ms: int) -> np.ndarray:
+        return (times_ms + by_ms) // self._window_ms << 32 | keys & 0xFFFFFFFF
+
+    def with_margins(self, keys: np.ndarray, result_set: ResultSet) -> np.ndarray:
+        first, last = (
+            -result_set.before_ms // self._window_ms,
+            -(-result_set.after_ms // self._window_ms),
+        )
+        return np.unique(keys[:, None] + (np.arange(first, last + 1) << 32))
+
+
+def _among(keys: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return pc.is_in(pa.array(keys), pa.array(chosen)).to_numpy(zero_copy_only=False)
+
+
+def _drives_on(pieces: pa.Table, flagged_segments: np.ndarray) -> np.ndarray:
+    flagged = flagged_segments[pc.list_flatten(pieces["segments"]).to_numpy()]
+    drives = np.zeros(len(pieces), bool)
+    drives[pc.list_parent_indices(pieces["segments"]).to_numpy()[flagged]] = True
+    return drives
+
+
+def _renumbered(matches: Matches, diff: MapDiff) -> Matches:
+    twin = pa.array(diff.twins.new_of_old)
+    kind = PIECES.field("segments").type
+    paths = [
+        pa.ListArray.from_arrays(chunk.offsets, twin.take(chunk.values), kind)
+        for chunk in matches.pieces["segments"].chunks
+    ]
+    return Matches(
+        _with(matches.pieces, "segments", pa.chunked_array(paths, kind)),
+        _with(matches.fixes, "segment", twin.take(matches.fixes["segment"])),
+    )
+
+
+def _in_windows(table: pa.Table, window_ms: int) -> pa.Table:
+    starts = table["window_start"].cast(pa.int64()).to_numpy()
+    return _with(
+        table, "window_start", pa.array(starts - starts % window_ms, table["window_start"].type)
+    )
+
+
+def _with(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), table.schema.field(name), column)
+
+
+def _through_crosswalk(speeds: pa.Table, diff: MapDiff) -> pa.Table:
+    """Distance and time are shared out, so each metre is counted once and speeds stay."""
+    rows = speeds.join(
+        diff.crosswalk, "segment", "old_segment", join_type="inner", use_threads=False
+    )
+    rows = rows.sort_by(
+        [(name, "ascending") for name in ("window_start", "new_segment", "segment")]
+    )
+    shared = pa.table(
+        {
+            "window_start": rows["window_start"],
+            "segment": rows["new_segment"],
+            "distance_m": pc.multiply(rows["distance_m"], rows["old_share"]),
+            "duration_s": pc.multiply(rows["duration_s"], rows["old_share"]),
+            "traversals": pc.multiply(rows["traversals"], rows["new_share"]),
+            "vehicles": rows["vehicles"],
+        }
+    )
+    # The same vehicles may have driven each part, so the most on one part is all that is certain.
+    sums = [(name, "sum") for name in ("distance_m", "duration_s", "traversals")]
+    merged = shared.group_by(["window_start", "segment"], use_threads=False)
+    merged = merged.aggregate([*sums, ("vehicles", "max")]).rename_columns(shared.column_names)
+    columns = {name: merged[name] for name in merged.column_names}
+    columns["traversals"] = pc.ceil(pc.subtract(merged["traversals"], 0.1)).cast(pa.int32())
+    return pa.table(columns | {"carried_over": pa.repeat(True, len(merged))}, schema=SPEEDS)

@@ -1,0 +1,136 @@
+"""Read roads from any line layer that GDAL knows. Lines connect where they share a vertex."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyogrio
+import pyproj
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from roadlake.errors import InputError
+from roadlake.maps.build import Ways, build_graph
+from roadlake.maps.graph import RoadGraph
+from roadlake.maps.runs import run_starts
+from roadlake.maps.settings import LineFields
+from roadlake.maps.tags import CLASS_SPEEDS_KMH
+from roadlake.setting_types import suggestion
+
+# Whether a line may be driven along and against its vertices, as providers spell it.
+_DIRECTIONS = {
+    **dict.fromkeys(["", "no", "false", "0", "b", "both"], (True, True)),
+    **dict.fromkeys(["yes", "true", "1", "f", "ft", "forward"], (True, False)),
+    **dict.fromkeys(["-1", "t", "tf", "reverse", "backward"], (False, True)),
+}
+_NOT_FOR_CARS = ["footway", "path", "cycleway", "steps", "bridleway", "pedestrian", "track"]
+_LINE_STRING = 1
+_LIMIT = r"^(?P<kmh>\d+(?:\.\d+)?)"
+
+
+def read_lines(
+    path: Path, fields: LineFields, layer: str | None, area: shapely.Geometry | None
+) -> RoadGraph:
+    table, shapes = _read(path, fields, layer)
+    rows = _describe(path, table, fields)
+    shapes[pc.is_in(_text(table, fields.highway), pa.array(_NOT_FOR_CARS)).to_numpy()] = None
+    lines, row = shapely.get_parts(shapes, return_index=True)
+    usable = shapely.get_type_id(lines) == _LINE_STRING
+    if area is not None:
+        usable &= shapely.intersects(area, lines)
+    degrees, line = shapely.get_coordinates(lines[usable], return_index=True)
+    if not np.all(np.abs(degrees) <= [180, 90]):
+        raise InputError(
+            f"{path} is not in degrees of longitude and latitude. "
+            "Save it in WGS 84, or in a format that names its coordinate system."
+        )
+    lon_e7, lat_e7 = np.rint(degrees * 1e7).astype(np.int32).T
+    node = np.unique(lon_e7.astype(np.int64) << 32 | lat_e7.astype(np.uint32), return_inverse=True)[
+        1
+    ]
+    keep = np.flatnonzero(run_starts(line, node))
+    keep = keep[np.bincount(line[keep])[line[keep]] > 1]
+    if not len(keep):
+        raise InputError(f"{path} has no lines for cars{' there' if area else ''}.")
+    kept_lines, sizes = np.unique(line[keep], return_counts=True)
+    ways = rows.take(row[usable][kept_lines]).append_column("nodes", [sizes])
+    return build_graph(Ways(ways, node[keep] + 1, lon_e7[keep], lat_e7[keep]), [], np.array([]))
+
+
+def _read(path: Path, fields: LineFields, layer: str | None) -> tuple[pa.Table, np.ndarray]:
+    try:
+        layers = [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]
+        if layer not in layers and (layer or len(layers) != 1):
+            raise InputError(f"{path}: name its roads with --layer; {suggestion(layer, layers)}")
+        known = list(pyogrio.read_info(path.absolute(), layer or layers[0])["fields"])
+        wanted = {field: name for field, name in vars(fields).items() if name}
+        for field, name in wanted.items():
+            if name not in known:
+                raise InputError(
+                    f"{path} has no column {name!r} for {field}; {suggestion(name, known)}"
+                )
+        about, table = pyogrio.read_arrow(
+            path.absolute(), layer or layers[0], columns=[*wanted.values()]
+        )
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(
+            f"{path} cannot be read as a map. Give an .osm.pbf or .osm file, or a line layer such "
+            "as a GeoPackage, Shapefile or GeoJSON."
+        ) from error
+    shapes = shapely.from_wkb(table[about["geometry_name"] or "wkb_geometry"], on_invalid="ignore")
+    if about["crs"]:
+        to_degrees = pyproj.Transformer.from_crs(about["crs"], "EPSG:4326", always_xy=True)
+        shapes = shapely.transform(shapes, to_degrees.transform, interleaved=False)
+    return table, shapes
+
+
+def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
+    """A class that OpenStreetMap does not have counts as an ordinary road."""
+    highway = _text(table, fields.highway)
+    highway = pc.if_else(pc.is_in(highway, pa.array(list(CLASS_SPEEDS_KMH))), highway, "road")
+    kmh = _looked_up(highway, CLASS_SPEEDS_KMH).astype(float)
+    oneway = _text(table, fields.oneway)
+    if unknown := set(oneway.unique().to_pylist()) - set(_DIRECTIONS):
+        raise InputError(
+            f"{path}: the column {fields.oneway} has the value {min(unknown)!r}. "
+            f"Use {', '.join(filter(None, _DIRECTIONS))}, or leave it empty."
+        )
+    forward, backward = _looked_up(oneway, _DIRECTIONS).reshape(-1, 2).T
+    limit = pc.struct_field(pc.extract_regex(_text(table, fields.maxspeed), _LIMIT), "kmh")
+    limit_kmh = limit.cast(pa.float64()).fill_null(0).to_numpy()
+    in_miles = pc.ends_with(_text(table, fields.maxspeed), "mph").to_numpy()
+    kmh = np.where(
+        (limit_kmh >= 5) & (limit_kmh <= 200), limit_kmh * np.where(in_miles, 1.609344, 1), kmh
+    )
+    try:
+        ids = (
+            table[fields.id].cast(pa.int64()) if fields.id else pa.array(np.arange(len(table)) + 1)
+        )
+    except pa.ArrowException:
+        raise InputError(f"{path}: the column {fields.id} must hold whole numbers.") from None
+    names = (
+        table[fields.name].cast(pa.string()) if fields.name else pa.nulls(len(table), pa.string())
+    )
+    is_tunnel = pc.is_in(_text(table, fields.tunnel), pa.array(["yes", "true", "1", "t", "y"]))
+    return pa.table(
+        {
+            "id": ids.fill_null(0),
+            "highway": highway,
+            "name": names.fill_null(""),
+            "forward_kmh": kmh * forward,
+            "backward_kmh": kmh * backward,
+            "restricted": np.zeros(len(table), bool),
+            "tunnel": is_tunnel,
+        }
+    )
+
+
+def _text(table: pa.Table, name: str | None) -> pa.ChunkedArray:
+    column = table[name] if name else pa.chunked_array([pa.nulls(len(table))])
+    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")))
+
+
+def _looked_up(keys: pa.ChunkedArray, values: Mapping[str, object]) -> np.ndarray:
+    return np.array(list(values.values()))[pc.index_in(keys, pa.array(list(values))).to_numpy()]

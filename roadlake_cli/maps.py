@@ -1,0 +1,171 @@
+"""Commands that add, compare and switch base maps."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import roadlake
+from roadlake.errors import InputError
+from roadlake_cli.options import AsJson, MapFields, MapLayer, line_fields
+from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
+
+commands = typer.Typer()
+maps = typer.Typer(no_args_is_help=True, help="Add, compare and switch base maps.")
+commands.add_typer(maps, name="map")
+
+_BY_NAME = "Its id or file name"
+NewestMap = Annotated[
+    str | None, typer.Argument(metavar="[MAP]", help=f"{_BY_NAME}; left out: the newest.")
+]
+
+
+@maps.command()
+def add(
+    place: Annotated[
+        str, typer.Argument(metavar="FILE", help="OSM or a line layer: a file or an address.")
+    ],
+    bbox: Annotated[str | None, typer.Option(help="Keep only west,south,east,north.")] = None,
+    polygon: Annotated[Path | None, typer.Option(help="Keep only this file's area.")] = None,
+    fields: MapFields = None,
+    layer: MapLayer = None,
+) -> None:
+    """Add a base map. The first one is active; for a later one, history is matched again."""
+    from roadlake.maps.area import parse_area
+
+    with roadlake.open() as project:
+        known = [each.id for each in project.maps.all()]
+        added = project.maps.add(place, parse_area(bbox, polygon), line_fields(fields), layer)
+    state = "active" if added.active else "not active"
+    print(f"{added.name} is map {added.id}: {counted(added.segments, 'segment')}, {state}")
+    if added.id in known:
+        note("The project had these roads already, so nothing changed.")
+    elif not added.active:
+        note(
+            "Next: `roadlake rematch` (or leave it to `roadlake up`), then `roadlake map promote`."
+        )
+
+
+@maps.command("list")
+def list_maps(as_json: AsJson = False) -> None:
+    """List the base maps, oldest first, with the windows that wait to be matched on each."""
+    with roadlake.open() as project:
+        sets = project.result_sets
+        listed = [
+            asdict(each)
+            | {"windows_waiting": sum(sets.due_days(only=sets.of_map(each.id)).values())}
+            for each in project.maps.all()
+        ]
+    if as_json:
+        print_json(listed)
+        return
+    print_table(
+        ["map", "name", "segments", "waiting", "state"],
+        (
+            (
+                m["id"],
+                m["name"],
+                f"{m['segments']:,}",
+                f"{m['windows_waiting']:,}",
+                "active" * m["active"],
+            )
+            for m in listed
+        ),
+    )
+
+
+@maps.command()
+def diff(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[[OLD] NEW]", help="Left out: the active map and the newest."),
+    ] = None,
+    crosswalk: Annotated[
+        Path | None, typer.Option(help="Write how the segments overlap, as .csv or .parquet.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set two maps side by side: their roads, and how well the fixes match on each."""
+    from roadlake import promotion
+    from roadlake.export import WRITERS
+    from roadlake.mapchange.diff import describe_crosswalk, map_diff
+    from roadlake.rows import Rows
+
+    if len(names or []) > 2:
+        raise InputError("Name at most two maps.")
+    if crosswalk and crosswalk.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError("The name of the --crosswalk file must end in .csv or .parquet.")
+    with roadlake.open() as project:
+        old, new = promotion.pair_to_compare(project, names or [])
+        report = promotion.report(project, old, new)
+        if crosswalk:
+            table = describe_crosswalk(map_diff(project.maps, old.id, new.id))
+            with output_to(crosswalk) as out:
+                WRITERS[crosswalk.suffix.lower()[1:]](
+                    Rows([table.schema], lambda: iter([table])), out
+                )
+    if as_json:
+        print_json(asdict(report))
+        return
+    for number, (header, *rows) in enumerate(report.tables()):
+        print(end="\n" * bool(number))
+        print_table(header, rows)
+    if report.windows_missing:
+        note(f"\n{counted(report.windows_missing, 'window')} to match yet: run `roadlake rematch`.")
+
+
+@maps.command()
+def promote(
+    name: NewestMap = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Switch even if the share matched fell sharply.")
+    ] = False,
+) -> None:
+    """Switch matches, speeds, exports and PostGIS to a map, in one step."""
+    from roadlake import promotion
+
+    with roadlake.open() as project:
+        chosen = project.maps.find(name)
+        switched = promotion.promote(project, chosen, force)
+    print(f"{chosen.name} ({chosen.id}) is active{'' if switched else ' already'}.")
+
+
+@maps.command()
+def rollback() -> None:
+    """Switch back to the map that was active before."""
+    from roadlake import promotion
+
+    with roadlake.open() as project:
+        active = promotion.rollback(project)
+    print(f"{active.name} ({active.id}) is active again.")
+
+
+@maps.command()
+def remove(name: Annotated[str, typer.Argument(metavar="MAP", help=f"{_BY_NAME}.")]) -> None:
+    """Remove a map that is not active, with its matches and speeds."""
+    from roadlake import promotion
+
+    with roadlake.open() as project:
+        promotion.remove(project, chosen := project.maps.find(name))
+    print(f"Removed {chosen.name} ({chosen.id}).")
+    note("Upkeep deletes its files after a day, when no reader can still be using them.")
+
+
+@commands.command()
+def rematch(
+    name: NewestMap = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Match everything again, and carry nothing over.")
+    ] = False,
+) -> None:
+    """Match history on a new map or with new settings. If stopped, it goes on where it was."""
+    from roadlake_cli.running import run_once
+
+    with roadlake.open() as project:
+        chosen = project.maps.find(name)
+        if full:
+            project.result_sets.redo(project.result_sets.of_map(chosen.id))
+        run_once(project)
+        if not project.maps.find(chosen.id).active:
+            note("\nNext: `roadlake map diff` to compare, and `roadlake map promote` to switch.")

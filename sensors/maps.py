@@ -1,0 +1,54 @@
+"""Has a map arrived, does history wait to be matched on it, or is it ready to be compared?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from assets.maps import base_map, comparison_version, map_comparison, successor
+from assets.partitions import day_key, span_of
+from assets.roads import SCOPE_TAG
+from roadlake.clock import DAY_MS
+from sensors.watch import Moment, Watch, Work, newest_version
+
+# A run shows its days as done only when it ends, so short ones show progress.
+_DAYS_PER_RUN = 7
+
+
+def base_map_watch(map_job: Any) -> Watch:
+    def find(now: Moment) -> Iterator[Work | str]:
+        """Looks for new files under `maps.watch`, and for a switch that Dagster has not seen."""
+        inbox, active = now.project.map_inbox, now.project.maps.active()
+        if inbox and inbox.arrivals():
+            yield Work(map_job.name, lane="map", until_done=True)
+        elif active is None:
+            yield "There is no base map. Run `roadlake map add FILE`."
+        elif newest_version(now.instance, base_map.key) != active.id:
+            yield Work(map_job.name, lane="map", until_done=True)
+
+    return Watch("new_maps", find, [map_job], interval_s=10)
+
+
+def rematch_watch(day_job: Any, compare_job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
+    def find(now: Moment) -> Iterator[Work]:
+        """Backfills history for a new map or new settings, newest first, then compares."""
+        project, known = now.project, span_of(days)
+        if project.maps.active() is None:
+            return
+        waiting = [
+            d for d in project.result_sets.due_days("backlog") if known.start <= d < known.end
+        ]
+        while waiting:
+            run = [
+                day for day in waiting[:_DAYS_PER_RUN] if day > waiting[0] - _DAYS_PER_RUN * DAY_MS
+            ]
+            waiting = waiting[len(run) :]
+            first, last = day_key(run[-1]), day_key(run[0])
+            yield Work(day_job.name, "rematch", first, last, tags=((SCOPE_TAG, "backlog"),))
+        new = successor(project)
+        if new and not project.result_sets.missing(new):
+            version = comparison_version(project, new)
+            if newest_version(now.instance, map_comparison.key) != version:
+                yield Work(compare_job.name, lane="rematch", until_done=True)
+
+    return Watch("rematch", find, [day_job, compare_job], interval_s=5)

@@ -1,0 +1,114 @@
+import json
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pyarrow as pa
+import pyogrio
+import pyproj
+import pytest
+import shapely
+
+from roadlake.errors import InputError
+from roadlake.mapchange.diff import MapDiff
+from roadlake.maps.segments import describe_segments
+from roadlake.maps.settings import LineFields
+from roadlake.maps.sources import read_map
+
+
+def geojson(path, *lines):
+    features = [
+        {
+            "type": "Feature",
+            "properties": properties,
+            "geometry": {"type": "LineString", "coordinates": points},
+        }
+        for points, properties in lines
+    ]
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path
+
+
+@pytest.mark.parametrize("name", ["roads.gpkg", "roads.shp"])
+def test_a_projected_line_layer_gives_the_roads_of_the_same_osm_map(town_graph, tmp_path, name):
+    forward = town_graph.road_first_segment[:-1]
+    roads = describe_segments(town_graph, forward)
+    to_utm = pyproj.Transformer.from_crs(4326, 32631, always_xy=True).transform
+    lines = shapely.transform(shapely.from_wkb(roads["geometry"]), to_utm, interleaved=False)
+    table = pa.table(
+        {
+            "LINK": roads["way_id"],
+            "DIR": np.where(town_graph.segment_opposite[forward] < 0, "F", "B"),
+            "KPH": (town_graph.segment_speed_mps[forward] * 3.6).round(),
+            "geometry": shapely.to_wkb(lines),
+        }
+    )
+    shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": "EPSG:32631"}
+    pyogrio.write_arrow(table, tmp_path / name, **shape)
+
+    graph = read_map(tmp_path / name, fields=LineFields(id="LINK", oneway="DIR", maxspeed="KPH"))
+
+    assert graph.segment_count == town_graph.segment_count
+    assert set(graph.road_way) == set(town_graph.road_way)
+    kilometres = MapDiff(town_graph, graph).kilometres
+    assert kilometres["unchanged"] > 0.98 * sum(kilometres.values())
+
+
+def test_a_line_against_its_direction_is_turned_round_and_a_footway_is_left_out(tmp_path):
+    path = geojson(
+        tmp_path / "roads.geojson",
+        ([[5, 50], [5.01, 50]], {"way": "Primary", "dir": "TF", "limit": "30 mph"}),
+        ([[5, 50], [5, 50.01]], {"way": "footway", "dir": None, "limit": None}),
+    )
+
+    graph = read_map(path, fields=LineFields(highway="way", oneway="dir", maxspeed="limit"))
+
+    (segment,) = describe_segments(graph, [0]).to_pylist()
+    assert graph.segment_count == 1
+    assert shapely.from_wkb(segment["geometry"]).coords[0] == (5.01, 50)
+    assert (segment["highway"], round(graph.segment_speed_mps[0] * 3.6)) == ("primary", 48)
+
+
+@pytest.mark.parametrize(
+    ("points", "fields", "message"),
+    [
+        ([[5, 50], [6, 50]], {"oneway": "Dir"}, "no column 'Dir' for oneway; did you mean 'dir'"),
+        ([[5, 50], [6, 50]], {"oneway": "dir"}, "has the value 'n'"),
+        ([[5, 50], [6, 50]], {"id": "dir"}, "whole numbers"),
+        ([[500000, 5000000], [500100, 5000000]], {}, "not in degrees"),
+        ([[5, 50], [5, 50]], {}, "no lines"),
+    ],
+)
+def test_a_layer_that_cannot_be_understood_is_refused(tmp_path, points, fields, message):
+    with pytest.raises(InputError, match=message):
+        read_map(
+            geojson(tmp_path / "a.geojson", (points, {"dir": "N"})), fields=LineFields(**fields)
+        )
+
+
+def test_a_map_from_an_address_is_the_same_map_and_its_key_is_not_kept(
+    new_project, town, s3_bucket
+):
+    project = new_project(s3={"endpoint_url": s3_bucket.endpoint})
+    handler = partial(SimpleHTTPRequestHandler, directory=town.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        added = project.maps.add(f"{address}/{town.name}?key=secret")
+        with pytest.raises(InputError, match="404") as refusal:
+            project.maps.add(f"{address}/absent.osm.pbf?key=secret")
+        server.shutdown()
+    s3_bucket.client.upload_file(str(town), s3_bucket.name, "maps/again.osm.pbf")
+    watching = new_project(
+        project.folder,
+        s3={"endpoint_url": s3_bucket.endpoint},
+        maps={"watch": f"s3://{s3_bucket.name}/maps"},
+    )
+
+    (arrival,) = watching.map_inbox.arrivals()
+
+    assert watching.maps.add(arrival.address) == project.maps.add(town) == added
+    assert added.name == town.name
+    assert "secret" not in str(refusal.value)
+    assert len(project.maps.all()) == len(project.result_sets.all()) == 1
