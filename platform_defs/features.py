@@ -1,10 +1,16 @@
-"""The features part of the definitions."""
+"""An asset, a job and a sensor for each layer that has `postgis` handlers."""
 
 import dagster as dg
 
+from assets.features import features_asset
 from platform_defs.part import Part
 from roadlake.project import Project
+from sensors.features import features_watch
 
 
 def add_features(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
-    pass
+    for name, layer in project.settings.layers.items():
+        if layer.postgis:
+            asset = features_asset(name, layer, days)
+            job = part.add_job(f"load_{name}", "Load new features into PostGIS.", asset)
+            part.watches.append(features_watch(name, job, days))

@@ -40,6 +40,10 @@ def open_codec(
             from roadlake.codecs.sdii import SdiiCodec
 
             return SdiiCodec()
+        case "ukis":
+            from roadlake.codecs.ukis_layer import UkisCodec
+
+            return UkisCodec(settings.fields, settings.crs)
         case _:
             from roadlake.codecs.documents import FunctionCodec
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 
 from roadlake.setting_types import Section, suggestion
 
-CODECS = ["gps", "traccar", "json", "avro", "protobuf", "sdii"]
+CODECS = ["gps", "traccar", "json", "avro", "protobuf", "sdii", "ukis"]
 PLUGIN_PREFIX = "python:"
 EXTRA_TYPES = ["string", "int", "float", "bool"]
 _GPS_COLUMNS = {
@@ -74,6 +74,8 @@ class CodecSettings(Section):
     schema_file: Path | None = None
     #: The protobuf message's name.
     message: str | None = None
+    #: The coordinate system of features that name none.
+    crs: str | None = None
 
     @field_validator("codec")
     @classmethod
@@ -95,6 +97,12 @@ class CodecSettings(Section):
             raise ValueError("`message` is only for the protobuf codec")
         if self.codec == "sdii" and self.fields != FieldSettings():
             raise ValueError("the sdii codec knows its fields; remove `fields`")
+        if self.crs and self.codec != "ukis":
+            raise ValueError("`crs` is only for the ukis codec")
+        if self.codec == "ukis" and self.fields.lon:
+            raise ValueError(
+                "the ukis codec takes places from the geometry; remove `lon` and `lat`"
+            )
         if self.codec not in ("gps", "traccar"):
             if self.fields.extra:
                 raise ValueError("this codec keeps every field; remove `fields.extra`")

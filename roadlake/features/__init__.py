@@ -1,1 +1,1 @@
-"""Vector features from Kafka into PostGIS tables."""
+"""Vector features from files to Kafka, and from Kafka or the archive into PostGIS tables."""

@@ -14,10 +14,11 @@ from roadlake.errors import ServiceError, SettingsError
 _CONNECT_TIMEOUT_S = 5
 # libpq would take part of a password with a bare @ or / for the host, and print it.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@]*")
+_PAIRS = re.compile(r"\s*\w+\s*=")
 
 
 def connect(url: str) -> psycopg.Connection:
-    """A connection in autocommit mode. Options in the URL win over our defaults."""
+    """A connection in autocommit mode, from a URL or `name=value` pairs. Their options win."""
     defaults = {
         "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT_S),
         "fallback_application_name": "roadlake",
@@ -31,7 +32,7 @@ def connect(url: str) -> psycopg.Connection:
     except psycopg.Error as error:
         raise ServiceError(
             f"Cannot connect to PostGIS at {_address(url)}: {_reason(error)}\n"
-            "Check that the server is running and that the `postgis` setting is right."
+            "Check that the server is running, and the `postgis` or `dsn` setting."
         ) from None
     # After waiting for a lock, a statement must see what the lock's holder committed.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
@@ -47,7 +48,7 @@ def transaction(connection: psycopg.Connection, url: str, keep: bool = True) -> 
     except psycopg.errors.InsufficientPrivilege as error:
         raise ServiceError(
             f"PostGIS at {_address(url)} refused: {_reason(error)}\n"
-            "Nothing was changed. Connect as the user who owns roadlake's tables."
+            "Nothing was changed. Connect as the user who owns the tables."
         ) from None
     except psycopg.Error as error:
         raise ServiceError(
@@ -58,12 +59,17 @@ def transaction(connection: psycopg.Connection, url: str, keep: bool = True) -> 
 
 def _parse(url: str) -> dict[str, Any]:
     try:
-        if _UNAMBIGUOUS_URL.fullmatch(url):
+        if _UNAMBIGUOUS_URL.fullmatch(url) or _PAIRS.match(url):
             return conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
         pass  # The message would quote the URL.
+    if _PAIRS.match(url):
+        raise SettingsError(
+            "The `dsn` setting is not like: host=HOST dbname=DATABASE user=USER password=PASSWORD\n"
+            "Check the names, and put a value with spaces in single quotes."
+        )
     raise SettingsError(
-        "The `postgis` setting is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE.\n"
+        "The database's address is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE.\n"
         "In a name or password, write @ as %40, / as %2F and % as %25."
     )
 

@@ -1,0 +1,116 @@
+"""Upserts of features beside one savepoint and insert per message: python -m benchmarks.features
+
+Both start from the same messages in memory, and fill the same table in a durable database. The
+peer works as ukis-kafka does: psycopg2, and a commit per 100 messages. It is spared the original's
+second savepoint and its parsing of dates.
+"""
+
+import argparse
+import random
+import statistics
+import time
+from contextlib import closing
+
+import msgpack
+import psycopg2
+import shapely
+
+from roadlake.archive.batch import Source
+from roadlake.archive.progress import Position, Progress
+from roadlake.features.backlog import BATCH_ROWS
+from roadlake.features.settings import HandlerSettings
+from roadlake.features.topic_tables import TopicTables
+from tests.support.features import as_records, sql
+from tests.support.postgres import running_postgres
+
+TABLE = """
+DROP TABLE IF EXISTS floods, roadlake_offsets, roadlake_rejects;
+CREATE TABLE floods (
+    gml_id text UNIQUE, area_km2 float8 CHECK (area_km2 > 0), datetime timestamp, cat int,
+    label varchar(20), batch text, geom geometry(Polygon, 4326))
+"""
+UPSERT = """
+INSERT INTO floods VALUES (
+    %(gml_id)s::text, %(area_km2)s::float8, %(datetime)s::timestamp, %(cat)s::int4,
+    %(label)s::varchar, %(batch)s::text, ST_SetSRID(ST_GeomFromWKB(%(wkb)s), 4326))
+ON CONFLICT (gml_id) DO UPDATE SET area_km2 = excluded.area_km2, datetime = excluded.datetime,
+    cat = excluded.cat, label = excluded.label, batch = excluded.batch, geom = excluded.geom
+"""
+DIGEST = "SELECT count(*), md5(string_agg(floods::text, '' ORDER BY gml_id)) FROM floods"
+
+
+def make_messages(count, bad_share):
+    """One in five changes an earlier feature. Only the database can tell that a row is bad."""
+    chance, messages = random.Random(1), []
+    bad = set(chance.sample(range(count), round(bad_share * count)))
+    for number in range(count):
+        key = chance.randrange(number + 1) if chance.random() < 0.2 else number
+        lon, lat = chance.uniform(6, 15), chance.uniform(47, 55)
+        properties = {
+            "gml_id": f"flood.{key}",
+            "area_km2": -1.0 if number in bad else chance.random(),
+            "datetime": f"201708{chance.randint(10, 28)}T{chance.randint(10, 23)}0000",
+            "cat": chance.randrange(5),
+            "label": chance.choice(["river", "coast", None]),
+        }
+        wkb = shapely.box(lon, lat, lon + 0.001, lat + 0.001).wkb
+        messages.append(
+            msgpack.packb({"wkb": wkb, "meta": {"batch": "0" * 32}, "properties": properties})
+        )
+    return messages
+
+
+def one_by_one(url, records):
+    with closing(psycopg2.connect(url)) as connection, connection.cursor() as cursor:
+        for number, value in enumerate(records["_value"].to_pylist(), 1):
+            sent = msgpack.unpackb(value)
+            cursor.execute("SAVEPOINT message")
+            try:
+                cursor.execute(UPSERT, sent["properties"] | sent["meta"] | {"wkb": sent["wkb"]})
+                cursor.execute("RELEASE message")
+            except psycopg2.IntegrityError:
+                cursor.execute("ROLLBACK TO message")
+            if number % 100 == 0:
+                connection.commit()
+        connection.commit()
+
+
+def roadlake(url, records):
+    handler = HandlerSettings(
+        table_name="floods", metafield_map={"batch": "batch"}, on_conflict="do update"
+    )
+    with closing(TopicTables(url, "group", "floods", [handler])) as tables:
+        for first in range(0, len(records), BATCH_ROWS):
+            batch = records.slice(first, BATCH_ROWS)
+            tables.take(
+                batch,
+                Progress(Source("kafka:floods:1", "floods"), {0: Position(first + len(batch))}),
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--spatial-index", action="store_true")
+    options = parser.parse_args()
+    table = TABLE + ("; CREATE INDEX ON floods USING gist (geom)" if options.spatial_index else "")
+    with running_postgres() as server:
+        url = server.new_database(postgis=True)
+        for name, bad_share in (("clean", 0), ("1 bad in 1000", 0.001)):
+            records = as_records(make_messages(options.rows, bad_share))
+            rates, digests = {one_by_one: [], roadlake: []}, set()
+            for _ in range(options.repeats):
+                for load, measured in rates.items():
+                    sql(url, table)
+                    started = time.perf_counter()
+                    load(url, records)
+                    measured.append(options.rows / (time.perf_counter() - started))
+                    digests.update(sql(url, DIGEST))
+            assert len(digests) == 1, "the tables differ"
+            theirs, ours = map(statistics.median, rates.values())
+            print(f"{name}: {ours:,.0f} rows/s beside {theirs:,.0f}: {ours / theirs:.1f} times")
+
+
+if __name__ == "__main__":
+    main()

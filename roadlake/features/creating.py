@@ -1,0 +1,149 @@
+"""Create a handler's table, and give it columns as features bring them.
+
+A column's type follows all the values that it has held, so it does not depend on which came first.
+Tables that roadlake did not create are never altered.
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from roadlake.codecs.ukis import Feature
+from roadlake.errors import SettingsError
+from roadlake.features.inserts import ABSENT, column_values, property_names
+from roadlake.features.settings import HandlerSettings
+from roadlake.features.tables import (
+    GEOMETRY_COLUMN,
+    MARK_COLUMN,
+    Table,
+    column_name,
+    has_row,
+    inspect_table,
+    name_of,
+    postgis_schema,
+)
+
+log = logging.getLogger(__name__)
+
+_MAX_COLUMNS = 250
+# The comment on the mark column. It is stored, so it never changes.
+_OURS = "roadlake adds and widens this table's columns for as long as this comment is here."
+_TYPES = {
+    bool: "bool",
+    int: "int8",
+    float: "float8",
+    bytes: "bytea",
+    dict: "jsonb",
+    list: "jsonb",
+    datetime: "timestamptz",
+}
+
+
+def create_table(connection: psycopg.Connection, handler: HandlerSettings) -> None:
+    key = handler.conflict_constraint
+    if handler.on_conflict and not isinstance(key, list):
+        raise SettingsError(
+            f"There is no table {handler.table}, and `{handler.on_conflict}` needs a key. Create "
+            "the table, or list the key's columns like this: conflict_constraint: [id]"
+        )
+    names = {
+        "schema": sql.Identifier(handler.schema_name),
+        "table": name_of(handler),
+        "mark": sql.Identifier(MARK_COLUMN),
+        "geom": sql.Identifier(GEOMETRY_COLUMN),
+        "gis": sql.Identifier(postgis_schema(connection)),
+        "ours": _OURS,
+    }
+    statements = [
+        "CREATE TABLE {table} ({mark} text)",
+        "COMMENT ON COLUMN {table}.{mark} IS {ours}",
+    ]
+    if not connection.execute(
+        "SELECT FROM pg_namespace WHERE nspname = %s", [handler.schema_name]
+    ).rowcount:
+        statements.insert(0, "CREATE SCHEMA {schema}")
+    if not handler.discard_geometries:
+        statements += [
+            # geometry(Geometry, 4326) would refuse heights.
+            "ALTER TABLE {table} ADD {geom} {gis}.geometry CHECK ({gis}.ST_SRID({geom}) = 4326)",
+            "CREATE INDEX ON {table} USING gist ({geom})",
+        ]
+    connection.execute(sql.SQL(";".join(statements)).format(**names))
+    if isinstance(key, list):
+        columns = [sql.Identifier(name) for name in key]
+        added = [sql.SQL("ADD {} text").format(column) for column in columns]
+        unique = sql.SQL("ADD UNIQUE ({})").format(sql.SQL(", ").join(columns))
+        _alter(connection, handler, sql.SQL(", ").join([*added, unique]))
+
+
+def fit_columns(connection: psycopg.Connection, table: Table, features: list[Feature]) -> Table:
+    if MARK_COLUMN not in table.columns or not _is_ours(connection, table):
+        return table
+    handler, planned = table.handler, dict(table.columns)
+    if handler.property_map is None:
+        unplaced = {column_name(n) for n in property_names(features) if not table.column_for(n)}
+        fit = sorted(name for name in unplaced if name and "\0" not in name)
+        room = max(0, _MAX_COLUMNS - len(planned))
+        if len(unplaced) > len(fit[:room]):
+            log.warning(
+                "%s: %d properties get no column; the limit is %d columns, each with a name",
+                *(handler.table, len(unplaced) - len(fit[:room]), _MAX_COLUMNS),
+            )
+        planned |= dict.fromkeys(fit[:room], planned[MARK_COLUMN])
+    altered = False
+    for name, values in column_values(replace(table, columns=planned), features).items():
+        types, column = _types_of(values), table.columns.get(name)
+        if column is None:
+            added = sql.SQL("ADD {} {}").format(sql.Identifier(name), sql.SQL(_widest(types)))
+            _alter(connection, handler, added)
+            altered = True
+        elif types - {column.type} and column.type in ("text", *_TYPES.values()):
+            # Text is also what a column is until its first value.
+            is_used = sql.SQL("{} IS NOT NULL").format(sql.Identifier(name))
+            is_unused = column.type == "text" and not has_row(connection, handler, is_used)
+            wanted = _widest(types if is_unused else types | {column.type})
+            if wanted != column.type and column.type != "timestamptz":  # It reads text itself.
+                altered |= _retype(connection, handler, name, wanted)
+    return inspect_table(connection, handler) if altered else table
+
+
+def _types_of(values: list[Any]) -> set[str]:
+    kinds = set(map(type, values)) - {type(None), type(ABSENT)}
+    return {_TYPES.get(kind, "text") for kind in kinds}
+
+
+def _widest(types: set[str]) -> str:
+    if types == {"int8", "float8"}:
+        return "float8"
+    return next(iter(types)) if len(types) == 1 else "text"
+
+
+def _retype(connection: psycopg.Connection, handler: HandlerSettings, name: str, kind: str) -> bool:
+    """A view may forbid it. Values that do not fit are then set aside."""
+    change = sql.SQL("ALTER {0} TYPE {1} USING {0}::{1}").format(
+        sql.Identifier(name), sql.SQL(kind)
+    )
+    with suppress(psycopg.errors.FeatureNotSupported), connection.transaction():
+        _alter(connection, handler, change)
+        return True
+    return False
+
+
+def _alter(
+    connection: psycopg.Connection, handler: HandlerSettings, change: sql.Composable
+) -> None:
+    connection.execute(sql.SQL("ALTER TABLE {} {}").format(name_of(handler), change))
+
+
+def _is_ours(connection: psycopg.Connection, table: Table) -> bool:
+    found = connection.execute(
+        "SELECT FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s "
+        "AND col_description(attrelid, attnum) = %s",
+        [table.name.as_string(), MARK_COLUMN, _OURS],
+    )
+    return bool(found.rowcount)

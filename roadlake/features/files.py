@@ -1,0 +1,92 @@
+"""Read features from any vector file that GDAL opens, and send them as ukis-kafka does."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyogrio
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from roadlake.codecs.ukis import KEY, Feature, encode, from_arrow
+from roadlake.errors import InputError
+from roadlake.streams.kafka import Kafka
+from roadlake.streams.writer import Writer
+
+log = logging.getLogger(__name__)
+
+# Old consumers lack zstd, and the key must lead to the partition that old producers choose.
+_LIKE_THE_ORIGINAL = {
+    "compression.type": "gzip",
+    "partitioner": "murmur2_random",
+    "message.max.bytes": 5_500_000,
+}
+_CSV_OPTIONS = {
+    "X_POSSIBLE_NAMES": "lon,lng,long,longitude,x",
+    "Y_POSSIBLE_NAMES": "lat,latitude,y",
+    "GEOM_POSSIBLE_NAMES": "wkt,geom,geometry,the_geom",
+    "EMPTY_STRING_AS_NULL": "YES",
+}
+_BATCH_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    path: str
+    layer: str
+    options: dict[str, Any]
+    #: None when the format cannot tell quickly.
+    count: int | None
+
+    @classmethod
+    def open(cls, path: str, layer: str | None = None) -> "VectorFile":
+        with _explaining(path):
+            names = [name for name, _ in pyogrio.list_layers(path)]
+            if not names or (layer and layer not in names):
+                raise InputError(f"{path} has no such layer. Its layers: {', '.join(names)}.")
+            if len(names) > 1 and not layer:
+                log.warning(
+                    "%s has the layers %s. Sending the first; see --layer.", path, ", ".join(names)
+                )
+            layer = layer or names[0]
+            is_csv = pyogrio.read_info(path, layer)["driver"] == "CSV"
+            options = _CSV_OPTIONS if is_csv else {}
+            info = pyogrio.read_info(path, layer, **options)
+        if info["geometry_type"] is None:
+            raise InputError(
+                f"{path} has no geometry. Nothing was sent.\nA CSV file needs the columns lon and "
+                "lat, or wkt, with their names in its first line."
+            )
+        return cls(path, layer, options, info["features"] if info["features"] >= 0 else None)
+
+    def features(self, meta: Mapping[str, Any] | None = None) -> Iterator[Feature]:
+        with (
+            _explaining(self.path),
+            pyogrio.open_arrow(
+                self.path,
+                layer=self.layer,
+                batch_size=_BATCH_ROWS,
+                use_pyarrow=True,
+                datetime_as_string=True,
+                **self.options,
+            ) as (_, batches),
+        ):
+            yield from from_arrow(batches, meta)
+
+
+def send_features(features: Iterable[Feature], kafka: Mapping[str, Any], topic: str) -> int:
+    """`kafka` holds librdkafka settings. Returns the number once the broker has them all."""
+    writer = Writer(Kafka({**_LIKE_THE_ORIGINAL, **kafka}), topic)
+    return writer.send((KEY, encode(feature)) for feature in features)
+
+
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (DataSourceError, DataLayerError, pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None

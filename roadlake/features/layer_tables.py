@@ -1,0 +1,182 @@
+"""Keep the tables of a layer's `postgis` handlers in step with its archive."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import psycopg
+import pyarrow as pa
+from psycopg import sql
+
+from roadlake.archive.layer import Layer
+from roadlake.archive.totals import totals
+from roadlake.errors import ConflictError, SettingsError
+from roadlake.features.backlog import Place, Places, archived, due, read_between
+from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
+from roadlake.features.settings import HandlerSettings
+from roadlake.features.tables import MARK_COLUMN, Table, find_table, has_row, inspect_table
+from roadlake.postgis.connection import connect, transaction
+
+log = logging.getLogger(__name__)
+
+#: Which tables are loaded from the archive's start. Each choice includes the ones before it.
+Refill = Literal["missing", "empty", "all"]
+
+
+@dataclass(frozen=True)
+class LayerTables:
+    layer: Layer
+    handlers: list[HandlerSettings]
+    url: str
+    project_id: str
+
+    def is_due(self) -> bool:
+        """Compares counts, and reads no file."""
+        if not (ends := archived(self.layer)):
+            return False
+        with connect(self.url) as connection, transaction(connection, self.url):
+            ledger = self._ledger(connection)
+            return bool(self._missing(connection) or due(self._places(ledger.bookmark()), ends))
+
+    def load(self, refill: Refill = "missing") -> Loaded:
+        """Safe to kill, and to run twice at once."""
+        loaded = Loaded()
+        with connect(self.url) as connection:
+            with transaction(connection, self.url):
+                ledger = self._prepare(connection, refill, loaded)
+            while True:
+                try:
+                    self._catch_up(ledger, loaded)
+                    return loaded
+                except ConflictError:
+                    log.info("%s: another loader was first; going on after it", self.layer.name)
+
+    def _prepare(self, connection: psycopg.Connection, refill: Refill, loaded: Loaded) -> Ledger:
+        """One transaction, so readers see the old rows until the rebuilt ones are all there."""
+        # Imported here, to keep Shapely and PROJ out of the sensor.
+        from roadlake.features.creating import create_table
+        from roadlake.features.loader import load_batch
+
+        if self._missing(connection):
+            take_setup_lock(connection)
+        missing = self._missing(connection)
+        for handler in missing:
+            if not find_table(connection, handler.schema_name, handler.table_name):
+                create_table(connection, handler)
+        ledger = self._ledger(connection).created()
+        again = [
+            handler
+            for handler in self.handlers
+            if refill == "all"
+            or handler in missing
+            or (refill == "empty" and not has_row(connection, handler))
+        ]
+        if not again or not (bookmark := ledger.held_bookmark()):
+            return ledger
+        ends = self._places(bookmark)
+        for handler in again:
+            self._make_room(ledger, inspect_table(connection, handler))
+        if len(again) == len(self.handlers) and not totals(self.layer).removed:
+            ledger.forget_rejects()
+        in_order = {name: ends[name] for name in archived(self.layer) if name in ends}
+        for records in read_between(self.layer, {}, in_order):
+            loaded.add(load_batch(ledger, again, records))
+            log.info("%s: %d features loaded again", self.layer.name, loaded.features)
+        return ledger
+
+    def _make_room(self, ledger: Ledger, table: Table) -> None:
+        """See to it that loading the archive again repeats no row, and destroys none."""
+        if not has_row(ledger.connection, table.handler):
+            return
+        ours = sql.SQL("{} = {}").format(sql.Identifier(MARK_COLUMN), ledger.loader)
+        has_expired = totals(self.layer).removed > 0
+        if MARK_COLUMN in table.columns and not has_expired:
+            ledger.connection.execute(sql.SQL("DELETE FROM {} WHERE {}").format(table.name, ours))
+            return
+        updates = table.handler.on_conflict == "do update"
+        keys = (
+            [table.conflict_key()] if updates else table.keys if table.handler.on_conflict else []
+        )
+        for key in keys:
+            # A NULL or a generated value never meets itself again.
+            columns = sql.SQL(", ").join(map(sql.Identifier, key.columns))
+            is_given = all(
+                c in table.columns and not table.columns[c].has_default for c in key.columns
+            )
+            has_null = sql.SQL("num_nulls({}) > 0").format(columns)
+            if is_given and not has_row(ledger.connection, table.handler, has_null):
+                return
+        cause = (
+            "it may hold rows whose records have left the archive"
+            if has_expired
+            else "its rows cannot be told from others, and no key keeps them from repeating"
+        )
+        raise SettingsError(
+            f"Cannot rebuild {table.handler.table}: {cause}.\nNothing was changed. If all its rows "
+            f"may go, run TRUNCATE {table.name.as_string()}; and backfill again."
+        )
+
+    def _catch_up(self, ledger: Ledger, loaded: Loaded) -> None:
+        from roadlake.features.loader import load_batch
+
+        with transaction(ledger.connection, self.url):
+            bookmark = ledger.bookmark()
+            for handler in self.handlers:
+                for warning in inspect_table(ledger.connection, handler).unknown_columns():
+                    log.warning("%s", warning)
+
+        @contextmanager
+        def moving_to(new: Places) -> Iterator[None]:
+            nonlocal bookmark
+            with transaction(ledger.connection, self.url):
+                ledger.move(bookmark, moved := self._bookmark(new))
+                yield
+            bookmark = moved
+
+        places, ends = self._places(bookmark), archived(self.layer)
+        if not due(places, ends):
+            return
+        for records in read_between(self.layer, places, ends):
+            places = _after(places, records)
+            with moving_to(places):
+                batch = load_batch(ledger, self.handlers, records)
+            loaded.add(batch)
+            to_go = due(places, ends).total()
+            log.info("%s: %d features loaded, %d to go", self.layer.name, loaded.features, to_go)
+        if gone := due(places, ends):
+            incident = f"{gone.total()} records left the archive before they were loaded"
+            with moving_to(places | {name: ends[name] for name in gone}):
+                ledger.note(incident)
+            log.warning("%s: %s", self.layer.name, incident)
+
+    def _ledger(self, connection: psycopg.Connection) -> Ledger:
+        schemas = [handler.schema_name for handler in self.handlers]
+        return Ledger.find(connection, f"layer {self.layer.name}", schemas)
+
+    def _missing(self, connection: psycopg.Connection) -> list[HandlerSettings]:
+        return [h for h in self.handlers if not find_table(connection, h.schema_name, h.table_name)]
+
+    def _bookmark(self, places: Places) -> Bookmark:
+        listed = [[*name, at.next_offset, at.records] for name, at in sorted(places.items())]
+        return {"project": self.project_id, "places": listed}
+
+    def _places(self, bookmark: Bookmark) -> Places:
+        if bookmark.get("project", self.project_id) != self.project_id:
+            raise SettingsError(
+                f"Another project has loaded a layer named {self.layer.name} into this schema.\n"
+                "Nothing was changed. Use another schema or layer name; or, to load this archive "
+                f"from its start, delete the layer's row from {OFFSETS}."
+            )
+        return {(source, part): Place(*at) for source, part, *at in bookmark.get("places", [])}
+
+
+def _after(places: Places, records: pa.Table) -> Places:
+    spans = records.group_by(["_source", "_partition"]).aggregate(
+        [("_offset", "max"), ("_offset", "count")]
+    )
+    return places | {
+        (source, part): Place(last + 1, places.get((source, part), Place()).records + rows)
+        for source, part, last, rows in zip(*spans.to_pydict().values(), strict=True)
+    }

@@ -1,0 +1,83 @@
+"""Load a batch of records through handlers. A message goes into all their tables, or into none."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import psycopg
+import pyarrow as pa
+
+from roadlake.codecs.ukis import read_messages
+from roadlake.features.creating import fit_columns
+from roadlake.features.inserts import Insert
+from roadlake.features.ledger import REJECTS, Ledger, Loaded
+from roadlake.features.settings import HandlerSettings
+from roadlake.features.tables import inspect_table
+
+log = logging.getLogger(__name__)
+
+# SQLSTATE classes that are no fault of a row: the connection, locks, space, rights and the like.
+# Of class 42, a syntax error is one: some types raise it for their values.
+_NOT_THE_ROW = re.compile("08|0A|25|28|3D|3F|40|42(?!601)|53|55|57|58|F0|XX00[12]")
+
+
+def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.Table) -> Loaded:
+    """`records` are in stream order. Runs in the transaction that moves the ledger's bookmark."""
+    if not len(records):
+        return Loaded()
+    connection = ledger.connection
+    faults: dict[int, str] = {}
+    features = read_messages(records["_value"].to_pylist(), faults)
+    inserts = []
+    for handler in handlers:
+        # Asked each time, since tables are altered while loaders run.
+        table = fit_columns(connection, inspect_table(connection, handler), features)
+        inserts.append(Insert(table, features, ledger.loader, faults))
+    for number, insert in enumerate(inserts):
+        insert.copy(connection, number, faults)
+    _apply(connection, inserts, len(records), faults)
+    if faults:
+        ledger.set_aside(records, faults)
+        # The reasons quote values, so they stay out of the log.
+        log.warning("%s: set %d aside in %s.%s", ledger.loader, len(faults), ledger.schema, REJECTS)
+    return Loaded(len(records) - len(faults), len(faults))
+
+
+def _apply(
+    connection: psycopg.Connection, inserts: list[Insert], rows: int, faults: dict[int, str]
+) -> None:
+    """Halve a range that fails until its first bad row is alone, then speed up again."""
+    first, step, last_refused = 0, rows, -1
+    suspect_end = 0
+    while first < rows:
+        end = min(first + step, rows)
+        reason = _attempt(connection, inserts, first, end)
+        if reason is None:
+            first = end
+            step = (suspect_end - first + 1) // 2 if first < suspect_end else 2 * step
+        elif end - first > 1:
+            suspect_end, step = end, (end - first) // 2
+        else:
+            faults[first] = reason
+            # What fails is done twice, so stay short of where the next bad row may be.
+            step = max(1, (first - last_refused) // 4)
+            first, last_refused, suspect_end = end, first, 0
+
+
+def _attempt(
+    connection: psycopg.Connection, inserts: list[Insert], first: int, end: int
+) -> str | None:
+    """Why the database refused these rows, if it did."""
+    connection.execute("SAVEPOINT attempt; SET CONSTRAINTS ALL DEFERRED")
+    try:
+        for insert in inserts:
+            insert.apply(connection, first, end)
+        # A deferred constraint would otherwise fail the whole batch when it commits.
+        connection.execute("SET CONSTRAINTS ALL IMMEDIATE; RELEASE attempt")
+    except psycopg.Error as error:
+        state = error.sqlstate
+        if state is None or _NOT_THE_ROW.match(state):
+            raise
+        connection.execute("ROLLBACK TO attempt; RELEASE attempt")
+        return error.diag.message_primary or state
+    return None

@@ -1,0 +1,172 @@
+"""The three commands of ukis-kafka, flag for flag."""
+
+import logging
+import signal
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from roadlake.errors import InputError
+from roadlake_cli.program import run_program
+from roadlake_cli.ukis_options import (
+    Example,
+    KafkaConfig,
+    KafkaServer,
+    KafkaSetting,
+    Level,
+    Topic,
+    Version,
+    kafka_settings,
+    pairs,
+)
+
+log = logging.getLogger("roadlake.ukis")
+
+_LOG_BYTES, _LOG_FILES = 10 << 20, 10
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def producer() -> None:
+    _run(_produce)
+
+
+def dump_consumer() -> None:
+    _run(_dump)
+
+
+def postgis_consumer() -> None:
+    _run(_load)
+
+
+def _produce(
+    filename: Annotated[str, typer.Argument(metavar="FILENAME", help="Any that GDAL reads.")],
+    kafka_server: KafkaServer,
+    topic: Topic,
+    meta_field: Annotated[
+        list[str] | None,
+        typer.Option("--meta_field", "-m", metavar="KEY=VALUE", help="Add to each feature's meta."),
+    ] = None,
+    layer: Annotated[str | None, typer.Option(help="Of the file; left out: its first.")] = None,
+    loglevel: Level = "info",
+    setting: KafkaSetting = None,
+    config: KafkaConfig = None,
+    _: Version = False,
+) -> None:
+    """Send the features of a vector file to a Kafka topic."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from roadlake.codecs.ukis_geometry import CRS_FIELD, crs_name
+    from roadlake.features.files import VectorFile, send_features
+
+    _start_logging(loglevel, logging.StreamHandler(sys.stderr))
+    meta = {"batch": uuid.uuid4().hex} | pairs("--meta_field", meta_field)
+    if CRS_FIELD in meta:
+        crs_name(meta[CRS_FIELD])
+    file = VectorFile.open(filename, layer)
+    console = Console(stderr=True)
+    features = track(
+        file.features(meta), "Sending", file.count, console=console, disable=not console.is_terminal
+    )
+    sent = send_features(features, kafka_settings(kafka_server, setting, config), topic)
+    print(f"Send {sent} features")  # Scripts look for the original's words.
+
+
+def _dump(
+    kafka_server: KafkaServer,
+    topic: Topic,
+    client_id: Annotated[str, typer.Option("--client_id", "-c", help="Its name at the broker.")],
+    group_id: Annotated[str, typer.Option("--group_id", "-g", help="The group keeps the place.")],
+    filename: Annotated[str, typer.Option("--filename", "-f", help="- is standard output.")] = "-",
+    output_format: Annotated[Literal["geojson"], typer.Option("--output_format", "-F")] = "geojson",
+    loglevel: Level = "info",
+    setting: KafkaSetting = None,
+    config: KafkaConfig = None,
+    _: Version = False,
+) -> None:
+    """Write a topic's features as a GeoJSON FeatureCollection, until Ctrl-C."""
+    from roadlake.features.dump import dumping_to
+    from roadlake.features.following import Follower, check_broker, follow
+    from roadlake.streams.kafka import Kafka
+
+    _start_logging(loglevel, logging.StreamHandler(sys.stderr))
+    kafka = Kafka({"client.id": client_id} | kafka_settings(kafka_server, setting, config))
+    check_broker(kafka)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        out = (
+            sys.stdout.buffer if filename == "-" else stack.enter_context(Path(filename).open("wb"))
+        )
+        dump = stack.enter_context(dumping_to(out))
+        follow([Follower(kafka, topic, group_id, dump, uninterrupted=_stops_held)])
+
+
+def _load(
+    cfg_file: Annotated[Path, typer.Argument(metavar="CFG_FILE", help="The YAML settings.")],
+    _example: Example = False,
+    _: Version = False,
+) -> None:
+    """Load the features of Kafka topics into PostGIS tables, each once, until Ctrl-C."""
+    from roadlake.features.following import Follower, check_broker, follow
+    from roadlake.features.settings import ConsumerSettings
+    from roadlake.features.topic_tables import TopicTables
+    from roadlake.settings import read_settings
+    from roadlake.streams.kafka import Kafka
+
+    if not cfg_file.is_file():
+        raise InputError(f"There is no file {cfg_file}. --example_configuration prints one.")
+    settings = read_settings(cfg_file, ConsumerSettings)
+    _start_logging(
+        settings.logging.level,
+        RotatingFileHandler(settings.logging.file, "a", _LOG_BYTES, _LOG_FILES, "utf-8")
+        if settings.logging.file
+        else logging.StreamHandler(sys.stdout),
+    )
+    given, dsn = settings.kafka, settings.postgresql.dsn.get_secret_value()
+    kafka = Kafka(
+        {"bootstrap.servers": given.kafka_server, "client.id": given.client_id} | given.settings
+    )
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        followers = []
+        for topic, handlers in settings.topics.items():
+            tables = stack.enter_context(closing(TopicTables(dsn, given.group_id, topic, handlers)))
+            idle_s = given.resubscription_interval_seconds
+            followers.append(Follower(kafka, topic, given.group_id, tables, idle_s))
+        check_broker(kafka)
+        log.info("Starting to consume")
+        follow(followers)
+
+
+def _run(command: Callable[..., None]) -> None:
+    # Typer's own tracebacks would show local variables, and so passwords.
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(command)
+    run_program(app)
+
+
+def _start_logging(level: str, handler: logging.Handler) -> None:
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    engine = logging.getLogger("roadlake")
+    engine.setLevel(level.upper())
+    engine.handlers = [handler]
+
+
+@contextmanager
+def _stops_held() -> Iterator[None]:
+    """Ctrl-C waits for the end of the block."""
+    held: list[int] = []
+    before: list[Any] = [
+        signal.signal(stop, lambda number, _: held.append(number)) for stop in _STOPS
+    ]
+    try:
+        yield
+    finally:
+        for stop, handler in zip(_STOPS, before, strict=True):
+            signal.signal(stop, handler)
+    if held:
+        signal.raise_signal(held[0])
