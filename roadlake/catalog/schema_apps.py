@@ -74,9 +74,8 @@ embedded = Table(
     # running, cancelled, finished or failed. A running job with a problem is tried again.
     Column("phase", Text, nullable=False),
     Column("problem", Text),
-    # The input topic's identity, and the next offset of each partition.
-    Column("identity", Text),
-    Column("offsets", JSON, nullable=False),
+    # How far the input topic has been read.
+    Column("progress", JSON(none_as_null=True)),
     Column("state", JSON, nullable=False),
     # Results that are committed, but not known to be in the output topic.
     Column("outbox", JSON(none_as_null=True)),
