@@ -16,7 +16,10 @@ from platform_defs.part import Part
 from platform_defs.traffic import add_traffic
 from platform_defs.upkeep import add_upkeep
 from resources.project import ProjectResource
+from roadlake.errors import SettingsError
+from roadlake.plugins import load_plugin
 from roadlake.project import Project
+from sensors.alerts import alerts
 from sensors.due_windows import due_windows_watch
 from sensors.kafka import kafka_watch
 from sensors.maps import base_map_watch, rematch_watch
@@ -42,7 +45,7 @@ def definitions_of(project: Project, whole: Part) -> dg.Definitions:
     return dg.Definitions(
         assets=whole.assets,
         jobs=whole.jobs,
-        sensors=[as_sensor(watch) for watch in whole.watches if not watch.cron],
+        sensors=[*(as_sensor(watch) for watch in whole.watches if not watch.cron), alerts],
         schedules=[as_schedule(watch) for watch in whole.watches if watch.cron],
         resources={"project": ProjectResource(folder=str(project.folder))},
         # A process for each step would add seconds to every live run.
@@ -61,9 +64,24 @@ def _add_layers(part: Part, project: Project, days: dg.DailyPartitionsDefinition
 def _add_roads(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
     if (layer := project.settings.matching.layer) in project.settings.layers:
         map_job = part.add_job("add_maps", "Add watched maps, and show the active one.", base_map)
-        assets = day_assets(layer, days)
+        assets = [*day_assets(layer, days), *_own_assets(project, days)]
         day_job = part.add_job("match_and_load", "Bring a day's due windows up to date.", *assets)
         compare_job = part.add_job("compare_maps", "Compare two maps' results.", map_comparison)
         part.watches.append(base_map_watch(map_job))
         part.watches.append(due_windows_watch(day_job, days))
         part.watches.append(rematch_watch(day_job, compare_job, days))
+
+
+def _own_assets(project: Project, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
+    """The user's assets run with ours, for each day whose windows change."""
+    if (reference := project.settings.dagster.assets) is None:
+        return []
+    assets = load_plugin(reference, project.folder)(days)
+    if not isinstance(assets, list) or not all(
+        isinstance(asset, dg.AssetsDefinition) and asset.partitions_def == days for asset in assets
+    ):
+        raise SettingsError(
+            f"dagster.assets: {reference} must return a list of assets whose `partitions_def` is "
+            "its argument."
+        )
+    return assets

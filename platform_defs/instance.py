@@ -1,8 +1,6 @@
 """A project's Dagster instance, which `roadlake up` and `roadlake run` share."""
 
 import os
-import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -12,13 +10,12 @@ from filelock import FileLock
 from assets.layers import instance_id
 from roadlake.project import Project
 from roadlake.storage.local import LocalStorage
+from sensors.failures import cause_of, has_recovered, recent_failures
 from sensors.watch import unfinished_runs
 
 PROCESS_TAG = "roadlake/process"
 #: The folder that holds our packages.
 INSTALL_FOLDER = Path(__file__).parent.parent
-
-_LATELY = timedelta(minutes=5)
 
 
 def dagster_home(project: Project) -> Path:
@@ -36,7 +33,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     )
     # Two processes that create Dagster's tables at once would fail.
     with FileLock(home / "setup.lock"):
-        LocalStorage(home).write("dagster.yaml", ours.read_bytes())
+        if not (copy := home / "dagster.yaml").exists() or copy.read_bytes() != ours.read_bytes():
+            LocalStorage(home).write(copy.name, ours.read_bytes())
         instance = dg.DagsterInstance.from_config(str(home))
         instance_id(instance)
         instance.all_asset_keys()
@@ -57,18 +55,10 @@ def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
 
 
 def newest_failures(project: Project) -> list[str]:
-    """For each job whose newest finished run failed lately, the cause."""
-    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
-    lately = dg.RunsFilter(statuses=ended, updated_after=datetime.now(UTC) - _LATELY)
-    causes = []
-    with dg.DagsterInstance.from_config(str(dagster_home(project))) as instance:
-        newest = {run.job_name: run for run in instance.get_runs(lately, ascending=True)}
-        for run in (run for run in newest.values() if run.is_failure):
-            for entry in instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE):
-                error = entry.get_dagster_event().step_failure_data.error
-                message = (error.cause or error).message if error else "see the UI"
-                causes.append(re.sub(r"^roadlake\.\S+: ", "", message.strip()))
-    return causes
+    """The cause for each job that failed lately and has not succeeded since."""
+    with open_instance(project) as instance:
+        failed = recent_failures(instance).values()
+        return [cause_of(instance, run) for run in failed if not has_recovered(instance, run)]
 
 
 def _is_alive(mark: str | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from platform_defs.part import Part
+from platform_defs.pruning import prune_runs
 from resources.project import ProjectResource
 from roadlake.catalog.snapshots import take_snapshot
 from roadlake.project import Project
@@ -42,11 +43,19 @@ def compact(context: dg.OpExecutionContext, project: ProjectResource) -> None:
         context.add_output_metadata({"files_saved": compact_files(opened)})
 
 
+@dg.op(ins=_AFTER)
+def prune(context: dg.OpExecutionContext, project: ProjectResource) -> None:
+    """Delete the runs that are older than `dagster.keep_runs`, but no partition's status."""
+    with project.open() as opened:
+        keep = opened.settings.dagster.keep_runs
+    context.add_output_metadata({"runs": prune_runs(context.instance, keep)})
+
+
 @dg.job
 def upkeep() -> None:
     """Keep the project small and restorable."""
     # Compaction is last: it reads files, so a damaged one could stop the others for good.
-    compact(sweep(snapshot(expire())))
+    compact(prune(sweep(snapshot(expire()))))
 
 
 UPKEEP = Work(upkeep.name, lane=upkeep.name)

@@ -18,6 +18,7 @@ from roadlake.features.settings import FeatureLayerSettings
 from roadlake.herd.settings import HerdSettings
 from roadlake.maps.settings import MapSettings
 from roadlake.matching.settings import MatchingSettings
+from roadlake.operations.settings import AlertSettings, DagsterSettings
 from roadlake.setting_types import Section, suggestion
 from roadlake.speeds.settings import TrafficSettings
 from roadlake.storage.settings import S3Settings
@@ -44,6 +45,8 @@ class ProjectSettings(Section):
     maps: MapSettings = MapSettings()
     traffic: TrafficSettings = TrafficSettings()
     http: HttpSettings = HttpSettings()
+    dagster: DagsterSettings = DagsterSettings()
+    alerts: AlertSettings = AlertSettings()
     herd: HerdSettings = HerdSettings()
     apps: AppsSettings = AppsSettings()
 

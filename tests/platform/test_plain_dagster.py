@@ -43,7 +43,7 @@ def test_dagster_dev_runs_a_backfill_launched_from_the_ui(new_project, town, tow
         page.goto(f"http://127.0.0.1:{port}/locations/roadlake/jobs/match_and_load")
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
-        page.get_by_test_id("launch-button").click()
+        page.get_by_role("dialog").get_by_role("button", name="Launch").click()
 
         def outcome():
             found = graphql(port, BACKFILLS)["partitionBackfillsOrError"]["results"]

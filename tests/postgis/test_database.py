@@ -78,7 +78,7 @@ def test_the_views_show_what_was_loaded(db, read):
 
     start = datetime(2025, 10, 26, tzinfo=UTC)
     geom = shapely.to_wkb(shapely.set_srid(LINE, 4326), hex=True, include_srid=True)
-    speed = (start, 4, 2**40, -7, 120.5, 36, 3, 2, "Rua Nova", "primary", geom)
+    speed = (start, 4, 2**40, -7, 120.5, 36, 3, 2, False, "Rua Nova", "primary", geom)
     trace = (start, "van", 4, start, start, 5, 36, 0.5, geom)
     rows = [row[1:] for view in VIEWS for row in read(f"SELECT * FROM roadlake.{view}")]
     assert rows == [speed, speed, trace]

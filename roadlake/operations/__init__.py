@@ -1,0 +1,1 @@
+"""Running for years: alerts, and the settings of Dagster itself."""

@@ -1,0 +1,99 @@
+"""Tell a webhook when something goes wrong, once, and again when it is over."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from roadlake.archive.layer import Layer
+from roadlake.archive.progress import stored_progress
+from roadlake.archive.totals import totals
+from roadlake.catalog.database import Catalog, get_fact, set_fact
+from roadlake.clock import HOUR_MS, MINUTE_MS
+from roadlake.errors import RoadlakeError, ServiceError
+from roadlake.operations.settings import AlertSettings
+from roadlake.setting_types import milliseconds
+from roadlake.streams.kafka import Kafka
+from roadlake.streams.topic import describe_topic
+
+# httpx logs each request's address, and a webhook's is its password.
+logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: str
+    subject: str
+    message: str
+
+
+def topic_alerts(layer: Layer, kafka: Kafka, settings: AlertSettings) -> list[Alert]:
+    """Call it regularly: it judges the topic by how its end has moved between calls."""
+    catalog, name = layer.lake.catalog, str(layer.settings.topic)
+    now = catalog.now_ms()
+    newest = totals(layer).incidents[:1]
+    alerts = [Alert("incident", layer.name, i.message) for i in newest if now - i.at < HOUR_MS]
+    try:
+        progress, topic = stored_progress(layer), describe_topic(kafka, name)
+    except RoadlakeError as error:
+        return [*alerts, Alert("unreachable", layer.name, str(error))]
+    end, lag = sum(topic.ends.values()), progress.lag(topic) if progress else topic.size
+
+    seen = _recall(catalog, f"alerts {layer.name}")
+    if seen.get("end") != end:
+        seen |= {"end": end, "end_since": now}
+    # Archiving is behind for as long as it has not reached an end that the topic once had.
+    if not lag or end - lag >= seen.get("goal", 0):
+        seen |= {"goal": end, "goal_since": now}
+    _remember(catalog, f"alerts {layer.name}", seen)
+
+    if (behind_ms := now - seen["goal_since"]) >= milliseconds(settings.lag):
+        message = f"{lag:,} records of {name} wait, some for over {behind_ms // MINUTE_MS} minutes."
+        alerts.append(Alert("lag", layer.name, message))
+    if (silent_ms := now - seen["end_since"]) >= milliseconds(settings.silence):
+        message = f"{name} has had no new record for {silent_ms // MINUTE_MS} minutes."
+        alerts.append(Alert("silence", layer.name, message))
+    return alerts
+
+
+def announce(catalog: Catalog, webhook: str, project: str, alerts: list[Alert]) -> int:
+    """Send what began or ended since the last call. What could not be sent is sent next time."""
+    told = _recall(catalog, "alerts")
+    current = {f"{alert.kind} {alert.subject}": vars(alert) for alert in alerts}
+    news = [(key, "firing", current[key]) for key in current if key not in told]
+    news += [(key, "resolved", told[key]) for key in told if key not in current]
+    for key, state, alert in news:
+        text = f"roadlake {project}, {alert['subject']}, {state}: {alert['message']}"
+        _post(webhook, {"text": _plain(text), "project": project, "state": state, **alert})
+        told = {k: v for k, v in (told | {key: alert}).items() if k != key or state == "firing"}
+        _remember(catalog, "alerts", told)
+    return len(news)
+
+
+def _plain(text: str) -> str:
+    """Chat services read these marks as links and mentions."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _post(webhook: str, body: dict[str, str]) -> None:
+    try:
+        reply = httpx.post(webhook, json=body, timeout=10)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = type(error).__name__
+    else:
+        if reply.is_success:
+            return
+        cause = f"it answered {reply.status_code}"
+    raise ServiceError(f"An alert did not reach `alerts.webhook` ({cause}). It will be sent again.")
+
+
+def _recall(catalog: Catalog, name: str) -> dict[str, Any]:
+    with catalog.read() as tx:
+        return dict(json.loads(get_fact(tx, name) or "{}"))
+
+
+def _remember(catalog: Catalog, name: str, value: dict[str, Any]) -> None:
+    with catalog.write() as tx:
+        set_fact(tx, name, json.dumps(value))

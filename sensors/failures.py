@@ -1,0 +1,33 @@
+"""Which runs failed lately, and why?"""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+
+_LATELY = timedelta(minutes=10)
+_RUNS_READ = 50
+
+
+def recent_failures(instance: dg.DagsterInstance) -> dict[str, dg.DagsterRun]:
+    """Each job's newest run that failed in the last minutes."""
+    lately = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.now(UTC) - _LATELY
+    )
+    return {run.job_name: run for run in reversed(instance.get_runs(lately, limit=_RUNS_READ))}
+
+
+def has_recovered(instance: dg.DagsterInstance, failed: dg.DagsterRun) -> bool:
+    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+    (newest,) = instance.get_runs(dg.RunsFilter(job_name=failed.job_name, statuses=ended), limit=1)
+    return newest.is_success
+
+
+def cause_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> str:
+    """Only roadlake's own messages are known to hold no secret and no vehicle id."""
+    for entry in instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE):
+        error = entry.get_dagster_event().step_failure_data.error
+        message = (error.cause or error).message if error else ""
+        if ours := re.match(r"(?s)roadlake\.\S+: (.*)", message):
+            return ours[1].strip()
+    return f"A run of {run.job_name} failed; the Dagster UI has its log ({run.run_id[:8]})."

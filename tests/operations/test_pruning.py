@@ -1,0 +1,47 @@
+from datetime import timedelta
+
+import dagster as dg
+
+from platform_defs.instance import (
+    PROCESS_TAG,
+    dagster_home,
+    fail_abandoned_runs,
+    open_instance,
+    process_mark,
+)
+from platform_defs.pruning import prune_runs
+from tests.support.dagster import Daemon
+from tests.support.projects import LAST_WEEK, drive, import_fixes
+
+
+def test_old_runs_go_but_every_partition_keeps_its_status(new_project, town, town_graph):
+    project = new_project()
+    project.maps.add(town)
+    with open_instance(project) as instance:
+        for seed, days_back in enumerate([2, 0, 0, 0]):
+            start = LAST_WEEK - timedelta(days=days_back)
+            import_fixes(project, drive(town_graph, 1, 1, start, seed=seed).fixes)
+            Daemon(project, instance).settle("gps_kafka", "due_windows")
+        assets = [dg.AssetKey(["gps", "archive"]), dg.AssetKey("road_speeds")]
+        filled = [instance.get_materialized_partitions(asset) for asset in assets]
+        assert prune_runs(instance, keep=timedelta(days=1)) == 0
+
+        assert prune_runs(instance, keep=timedelta(seconds=-5)) == 4
+
+        assert [instance.get_materialized_partitions(asset) for asset in assets] == filled
+        assert [len(partitions) for partitions in filled] == [2, 2]
+        kept = {run.run_id for run in instance.get_runs()}
+    home = dagster_home(project)
+    assert {path.stem for path in home.glob("history/runs/*-*.db")} == kept
+    assert {path.name for path in home.glob("storage/*")} <= kept
+
+
+def test_runs_that_a_power_cut_left_are_ended_and_live_ones_are_not(new_project):
+    with open_instance(new_project()) as instance:
+        for name, tags in [("cut", {}), ("live", {PROCESS_TAG: process_mark()})]:
+            instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.STARTED, tags=tags))
+
+        fail_abandoned_runs(instance)
+
+        states = {run.job_name: run.status.value for run in instance.get_runs()}
+    assert states == {"cut": "FAILURE", "live": "STARTED"}
