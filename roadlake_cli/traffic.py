@@ -2,38 +2,60 @@
 
 import threading
 from contextlib import suppress
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 import roadlake
+from roadlake.errors import InputError
+from roadlake.speeds.settings import Format
 from roadlake_cli.options import Output, parse_time
-from roadlake_cli.terminal import output_to
+from roadlake_cli.terminal import note, output_to
 
 commands = typer.Typer()
-
-_SPEED_COLUMNS = [
-    *("window_start", "way_id", "from_node", "to_node"),
-    *("length_m", "speed_kmh", "traversals", "vehicles"),
-]
 
 
 @commands.command()
 def speeds(
-    file_format: Annotated[Literal["csv"], typer.Option("--format")] = "csv",
+    file_format: Annotated[Format, typer.Option("--format")] = "csv",
     start: Annotated[str | None, typer.Option("--from", help="A UTC day or ISO time.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The same; not included.")] = None,
+    at: Annotated[
+        str | None, typer.Option(help="An ISO time or `now`: the traffic graph, not the windows.")
+    ] = None,
+    bbox: Annotated[str | None, typer.Option(help="west,south,east,north in degrees.")] = None,
+    polygon: Annotated[Path | None, typer.Option(help="A GeoJSON or other GIS file.")] = None,
+    min_vehicles: Annotated[
+        int, typer.Option(min=0, help="Leave out what rests on fewer vehicles.")
+    ] = 1,
     output: Output = None,
 ) -> None:
-    """Write the measured speed of each directed road segment and window."""
-    from roadlake.export import CsvWriter
+    """Write the measured speed of each directed road segment and window.
 
-    with roadlake.open() as project, output_to(output) as out:
+    OSRM's format has one speed per road: the mean from --from to --to, or else the traffic now.
+    """
+    from roadlake.maps.area import parse_area
+    from roadlake.speeds.formats import write_speeds
+    from roadlake.speeds.refresh import map_id_of
+
+    if at and (start or end):
+        raise InputError("Give either --at, or --from and --to.")
+    since, until = parse_time("--from", start), parse_time("--to", end)
+    if since and until and since >= until:
+        raise InputError(f"--from {start} is not before --to {end}, which is not included.")
+    area = parse_area(bbox, polygon)
+    with roadlake.open() as project, output_to(output, file_format == "geoparquet") as out:
         project.maps.require_active()
-        rows = project.speeds.read(parse_time("--from", start), parse_time("--to", end))
-        writer = CsvWriter(out, _SPEED_COLUMNS)
-        for table in rows:
-            writer.write(table)
+        if at or (file_format == "osrm" and not (start or end)):
+            time = None if at == "now" else parse_time("--at", at)
+            rows = project.speeds.at(time, area, min_vehicles)
+        else:
+            rows = project.speeds.read(since, until, area, min_vehicles)
+        write_speeds(rows, file_format, project.maps, out)
+        if file_format == "osrm":
+            base_map = next(each for each in project.maps.all() if each.id == map_id_of(rows))
+            note(f"These speeds are for the map {base_map.id}, made from {base_map.name}.")
 
 
 @commands.command()

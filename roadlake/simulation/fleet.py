@@ -1,5 +1,6 @@
 """A seeded fleet that drives on any map, reports GPS fixes and keeps the truth behind them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,7 +12,7 @@ from roadlake.fixes import FIXES, UTC_TIME
 from roadlake.maps.graph import RoadGraph
 from roadlake.setting_types import milliseconds
 from roadlake.simulation.trackers import REPORT, Trackers
-from roadlake.simulation.traffic import Traffic, driven_share
+from roadlake.simulation.traffic import Jam, Traffic, driven_share
 
 TRUTH = pa.schema(
     [
@@ -55,6 +56,7 @@ class Fleet:
         interval_s: float = 5,
         noise_m: float = 5,
         seed: int = 0,
+        jams: Sequence[Jam] = (),
     ) -> None:
         _require("The number of vehicles", vehicles, 1, _MOST_VEHICLES)
         _require("The interval in seconds", interval_s, 0.1, 3600)
@@ -64,7 +66,7 @@ class Fleet:
         self._graph = graph
         self._now_ms = _epoch_ms(start)
         traffic_rng, tracker_rng = np.random.default_rng(seed).spawn(2)
-        self._traffic = Traffic(graph, self._now_ms, vehicles, traffic_rng)
+        self._traffic = Traffic(graph, self._now_ms, vehicles, traffic_rng, jams)
         self._trackers = Trackers(
             graph, self._now_ms, vehicles, round(interval_s * 1000), noise_m, tracker_rng
         )

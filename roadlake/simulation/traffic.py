@@ -1,7 +1,12 @@
 """Plan what each vehicle really does: its routes, speeds, waits at lights and parking."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
 import numpy as np
 
+from roadlake.clock import to_ms
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds
@@ -30,13 +35,28 @@ _RUSH_HOURS = (8.0, 17.5)
 _DAY_MS = 86_400_000
 
 
+@dataclass(frozen=True)
+class Jam:
+    """Vehicles that are due on these segments in this time crawl. They do not turn aside."""
+
+    segments: np.ndarray
+    start: datetime
+    end: datetime
+    speed_kmh: float
+
+
 class Traffic:
     """Plans in rounds of fixed length, so the random draws don't depend on who asks when."""
 
     def __init__(
-        self, graph: RoadGraph, start_ms: int, vehicles: int, rng: np.random.Generator
+        self,
+        graph: RoadGraph,
+        start_ms: int,
+        vehicles: int,
+        rng: np.random.Generator,
+        jams: Sequence[Jam] = (),
     ) -> None:
-        self._graph, self._rng = graph, rng
+        self._graph, self._rng, self._jams = graph, rng, jams
         self._destinations = Destinations(graph, rng)
         self._free_mps = graph.segment_speed_mps * rng.uniform(0.75, 0.95, graph.segment_count)
         self._router = Router(graph, self._free_mps)
@@ -85,6 +105,11 @@ class Traffic:
         lon, _ = to_lon_lat(self._graph.point_xyz_cm[self._graph.segment_to_point[segments]])
         solar_ms = starts_ms(free_ms) + lon / 360 * _DAY_MS
         delay = 1 + rush(solar_ms) * self._rush_delay[segments]
+        due_ms = starts_ms(free_ms * delay)
+        for jam in self._jams:
+            during = (due_ms >= to_ms(jam.start)) & (due_ms < to_ms(jam.end))
+            crawl = self._free_mps[segments] * 3.6 / jam.speed_kmh
+            delay = np.maximum(delay, crawl * (during & np.isin(segments, jam.segments)))
         moving_ms = np.ceil(free_ms * delay * self._rng.lognormal(0, 0.08, len(trips)))
         stop_m, standing_ms = self._stops(trips, length_m, solar_ms)
 

@@ -1,1 +1,1 @@
-"""Measured speeds per directed road segment and window."""
+"""Speeds per directed road segment: measured by window, typical by hour, and predicted."""

@@ -1,7 +1,33 @@
 """The `traffic` section of `roadlake.yaml`."""
 
+from typing import Literal
+from zoneinfo import available_timezones
+
+from pydantic import Field, field_validator
+
 from roadlake.setting_types import Section
+
+Format = Literal["csv", "geojson", "geoparquet", "osrm"]
+
+
+class ExportSettings(Section):
+    formats: list[Format] = Field(["osrm", "geoparquet"])
+    #: West, south, east and north. Left out: the whole map.
+    bbox: tuple[float, float, float, float] | None = None
+    min_vehicles: int = Field(1, ge=0)
 
 
 class TrafficSettings(Section):
-    pass
+    #: Left out: that of the middle of the map.
+    timezone: str | None = None
+    #: Profiles learn from this many of the newest days that have data.
+    history_days: int = Field(56, ge=1, le=3660)
+    exports: ExportSettings = ExportSettings()
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_zone(cls, zone: str | None) -> str | None:
+        # `localtime` is the host's zone, on which no result may depend.
+        if zone is not None and zone not in available_timezones() - {"localtime"}:
+            raise ValueError(f"{zone!r} is no time zone; write it like Europe/Lisbon")
+        return zone

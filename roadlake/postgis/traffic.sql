@@ -1,0 +1,27 @@
+-- Rewritten every few minutes, so it holds nothing that a later release would have to migrate.
+CREATE TABLE roadlake.traffic_rows (
+    time timestamptz NOT NULL,
+    speed_kmh double precision NOT NULL,
+    recent_share double precision NOT NULL,
+    typical_kmh double precision NOT NULL,
+    free_flow_kmh double precision NOT NULL,
+    profile_traversals bigint NOT NULL,
+    segment integer NOT NULL,
+    minutes_ahead integer NOT NULL,
+    recent_traversals integer NOT NULL,
+    vehicles integer NOT NULL,
+    source text NOT NULL,
+    result_set text NOT NULL
+);
+CREATE INDEX ON roadlake.traffic_rows (segment);
+CREATE INDEX ON roadlake.traffic_rows ((segment * 100::bigint + minutes_ahead));
+
+CREATE VIEW roadlake.traffic AS
+SELECT segment * 100::bigint + minutes_ahead AS id, time, minutes_ahead,
+       way_id, from_node, to_node, length_m, speed_kmh, source, recent_share, recent_traversals,
+       profile_traversals, vehicles, typical_kmh, free_flow_kmh, name, highway, geom
+FROM roadlake.traffic_rows JOIN roadlake.segments USING (segment)
+WHERE (result_set, map_key) = (
+    SELECT result_set, map_key FROM roadlake.state JOIN roadlake.result_sets ON set_key = active_set
+);
+COMMENT ON VIEW roadlake.traffic IS 'One row per driven road segment and quarter-hour, from now to an hour ahead.';
