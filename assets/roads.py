@@ -9,6 +9,7 @@ import dagster as dg
 from assets.checks import plausible_speeds, share_matched
 from assets.maps import base_map
 from assets.partitions import day_period
+from assets.traffic import map_metadata
 from resources.project import ProjectResource
 from roadlake.catalog.result_sets import Scope, Stage
 from roadlake.catalog.results import Results
@@ -98,6 +99,8 @@ def _result(
     for day in context.partition_keys:
         summary = results.summary(stage, day_period(day))
         metadata = describe(summary.totals) | {"windows": summary.windows}
+        if stage == "measured" and summary.totals["speeds"]:
+            metadata |= map_metadata(project, day_period(day).start)
         context.add_asset_metadata(metadata, partition_key=day)
     summary = results.summary(stage, _period(context))
     return dg.MaterializeResult(

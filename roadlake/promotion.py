@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from roadlake import traffic
 from roadlake.catalog.result_sets import ResultSet
 from roadlake.catalog.snapshots import take_snapshot
 from roadlake.clock import Period
@@ -99,6 +100,7 @@ def rollback(project: Project) -> BaseMap:
 
 def remove(project: Project, base_map: BaseMap) -> None:
     project.maps.remove(base_map)
+    traffic.point_at_active(project)
     take_snapshot(project.lake)
     project.loads.tidy()
 
@@ -115,7 +117,9 @@ def _catch_up(project: Project, result_set: ResultSet) -> None:
 
 
 def _switch(project: Project, result_set: ResultSet) -> None:
+    traffic.prepare_switch(project, result_set)
     project.result_sets.activate(result_set)
+    traffic.point_at_active(project)
     project.loads.refresh(Period())
     project.loads.tidy()
     take_snapshot(project.lake)

@@ -34,3 +34,7 @@ matching:
   lateness: 1 min  # how long a window waits for slow messages; later ones reopen it
   max_gap: 5 min   # a longer silence ends a trip
   parking: 2 min   # a longer standstill does not count toward speeds
+
+# maps: {watch: incoming, auto_promote: true}  # add the maps that appear there, and switch to them
+# traffic: {timezone: Europe/Lisbon}           # left out: that of the map
+# alerts: {webhook: "${ALERT_WEBHOOK}"}        # failed runs, lag and silent topics

@@ -13,7 +13,7 @@ from roadlake_cli.terminal import counted, note, print_json, print_table
 
 commands = typer.Typer()
 
-_IGNORED = "/.roadlake/\n/lake/\n/speeds.gpkg\n"
+_IGNORED = "/.roadlake/\n/lake/\n/exports/\n/speeds.gpkg\n"
 
 
 @commands.command()
