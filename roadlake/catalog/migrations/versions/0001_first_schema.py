@@ -103,6 +103,60 @@ def upgrade() -> None:
     )
     op.create_index("roadlake_files_by_state", "roadlake_files", ["state", "state_since"])
     op.create_table(
+        "roadlake_herd_days",
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("seen", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("day"),
+    )
+    op.create_table(
+        "roadlake_herd_files",
+        sa.Column("partition", sa.BigInteger(), nullable=False),
+        sa.Column("file_id", sa.Text(), nullable=False),
+        sa.Column("first_version", sa.Integer(), nullable=False),
+        sa.Column("end_version", sa.Integer()),
+        sa.Column("replaced", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("partition", "file_id", "first_version"),
+    )
+    op.create_index("roadlake_herd_ended_files", "roadlake_herd_files", ["end_version"])
+    op.create_table(
+        "roadlake_herd_formats",
+        sa.Column("dataset", sa.Text(), nullable=False),
+        sa.Column("schema_hash", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("dataset", "schema_hash"),
+    )
+    op.create_table(
+        "roadlake_herd_lineage",
+        sa.Column("child", sa.BigInteger(), nullable=False),
+        sa.Column("parent", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("child", "parent"),
+    )
+    op.create_index("roadlake_herd_children", "roadlake_herd_lineage", ["parent"])
+    op.create_table(
+        "roadlake_herd_versions",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("dataset", sa.Text(), nullable=False),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("tile", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("format_version", sa.Integer(), nullable=False),
+        sa.Column("file_type", sa.Text(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("file_count", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Text()),
+        sa.Column("valid_from", sa.BigInteger(), nullable=False),
+        sa.Column("withdrawn", sa.Text()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "roadlake_herd_by_partition",
+        "roadlake_herd_versions",
+        ["dataset", "value", "tile", "version"],
+        unique=True,
+    )
+    op.create_index("roadlake_herd_by_time", "roadlake_herd_versions", ["dataset", "valid_from"])
+    op.create_table(
         "roadlake_incidents",
         sa.Column("layer", sa.Text(), nullable=False),
         sa.Column("batch", sa.Text(), nullable=False),
@@ -243,6 +297,11 @@ def upgrade() -> None:
         sa.Column("measured", sa.BigInteger(), nullable=False),
         sa.Column("loaded", sa.BigInteger(), nullable=False),
         sa.Column("sealed", sa.Boolean(), nullable=False),
+        sa.Column("problem", sa.Text()),
+        sa.Column("retry_at", sa.BigInteger(), nullable=False),
+        sa.Column("retry_wait_ms", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("failed_traces", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("result_set", "start"),
     )
     op.create_index(
