@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from roadlake.errors import InputError, ServiceError
 from roadlake_cli.options import (
     Columns,
     DateOrder,
@@ -27,6 +28,10 @@ def match(
     fields: MapFields = None,
     layer: MapLayer = None,
     file_format: Annotated[Literal["jsonl", "geojson"], typer.Option("--format")] = "jsonl",
+    engine: Annotated[
+        Literal["builtin", "osrm"], typer.Option(help="What chooses the roads.")
+    ] = "builtin",
+    url: Annotated[str | None, typer.Option(help="Of osrm-routed, on the same map.")] = None,
     columns: Columns = None,
     timezone: Timezone = None,
     date_order: DateOrder = None,
@@ -36,12 +41,25 @@ def match(
     from roadlake.maps.sources import read_map
     from roadlake.matching.matcher import match_traces
     from roadlake.matching.output import write_geojson, write_jsonl
-    from roadlake.matching.settings import MatchingSettings
+    from roadlake.matching.settings import URL_RULE, MatchingSettings, is_web_address
     from roadlake.tracefiles.files import read_fixes
 
+    if (engine == "osrm") != (url is not None):
+        raise InputError("Give both or neither: --engine osrm --url http://127.0.0.1:5000")
+    if url is not None and not is_web_address(url):
+        raise InputError(f"--url {URL_RULE}.")
     fixes = read_fixes(traces, read_options(columns, timezone, date_order))
     graph = read_map(map_file, fields=line_fields(fields), layer=layer)
-    matches = match_traces(graph, fixes, MatchingSettings())
+    settings = MatchingSettings.model_validate({"engine": engine, "url": url})
+    if engine == "builtin":
+        matches = match_traces(graph, fixes, settings)
+    else:
+        from roadlake.matching.osrm.engine import osrm_engine
+
+        with osrm_engine(settings, graph) as osrm:
+            matches = match_traces(graph, fixes, settings, engine=osrm)
+        if osrm.server.problem:
+            raise ServiceError("OSRM failed on some traces, so nothing was written. Try again.")
     with output_to(output) as out:
         text = io.TextIOWrapper(out, encoding="utf-8")
         if file_format == "geojson":

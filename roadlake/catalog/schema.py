@@ -173,6 +173,13 @@ windows = Table(
     Column("measured", BigInteger, nullable=False),
     Column("loaded", BigInteger, nullable=False),
     Column("sealed", Boolean, nullable=False),
+    # The rest says why and until when matching is put off. A change of the fixes resets it.
+    Column("problem", Text),
+    Column("retry_at", BigInteger, nullable=False, default=0),
+    Column("retry_wait_ms", BigInteger, nullable=False, default=0),
+    # How often in a row it was stored with failed traces, and how many those were last.
+    Column("failures", Integer, nullable=False, default=0),
+    Column("failed_traces", Integer, nullable=False, default=0),
 )
 unfinished = windows.c.loaded != windows.c.changes
 Index(

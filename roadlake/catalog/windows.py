@@ -6,8 +6,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from roadlake.catalog.database import in_chunks, insert_rows
-from roadlake.catalog.schema import coverage, result_sets, windows
+from roadlake.catalog.schema import coverage, result_sets, unfinished, windows
 from roadlake.clock import MINUTE_MS
+
+_FIRST_WAIT_MS, _LONGEST_WAIT_MS = 15_000, 15 * MINUTE_MS
+_FAILURES_AWAITED = 3
+_UNTRIED = {"problem": None, "retry_at": 0, "retry_wait_ms": 0, "failures": 0, "failed_traces": 0}
+
+_unmatched = windows.c.matched != windows.c.changes
+#: Windows that lack results yet. A trace that keeps failing must not hold up a new map for ever.
+incomplete = (windows.c.matched == 0) | (
+    _unmatched & windows.c.failures.between(1, _FAILURES_AWAITED - 1)
+)
 
 
 def minutes_in(hour: int, mask: int) -> list[int]:
@@ -19,7 +29,7 @@ def reopen(tx: sa.Connection, layer: str, minutes: set[int], now_ms: int) -> Non
     """Raise the counter of every window that has these minutes in it or in its margin."""
     for result_set in _sets_on(tx, layer):
         _add_windows(tx, result_set, minutes)
-        _update(tx, result_set, minutes, changes=_raised(now_ms))
+        _update(tx, result_set, minutes, changes=_raised(now_ms), **_UNTRIED)
 
 
 def seal(tx: sa.Connection, layer: str, minutes: set[int]) -> None:
@@ -28,12 +38,60 @@ def seal(tx: sa.Connection, layer: str, minutes: set[int]) -> None:
         # A set that has yet to match a window gets it from the active one, so there it stays due.
         awaits = (windows.c.matched == 0) & sa.literal(not result_set.active)
         changes = sa.case((awaits, windows.c.changes), else_=windows.c.matched)
-        _update(tx, result_set, minutes, sealed=True, changes=changes)
+        _update(tx, result_set, minutes, sealed=True, changes=changes, **_UNTRIED)
 
 
 def reopen_all(tx: sa.Connection, set_id: str, now_ms: int) -> None:
     ours = windows.update().filter_by(result_set=set_id, sealed=False)
-    tx.execute(ours.values(changes=_raised(now_ms)))
+    tx.execute(ours.values(changes=_raised(now_ms), **_UNTRIED))
+
+
+def is_ready(now_ms: int) -> sa.ColumnElement[bool]:
+    """False for a window that has nothing to do but wait for its next try."""
+    return (windows.c.retry_at <= now_ms) | (windows.c.loaded != windows.c.matched)
+
+
+def put_off(tx: sa.Connection, set_id: str, problem: str, now_ms: int) -> None:
+    """The set's engine cannot be used, so all that it has to match waits, and for one time."""
+    ours = [windows.c.result_set == set_id, unfinished, _unmatched, ~windows.c.sealed]
+    wait_ms = _longer(tx.scalar(sa.select(sa.func.max(windows.c.retry_wait_ms)).where(*ours)))
+    later = {"problem": problem, "retry_at": now_ms + wait_ms, "retry_wait_ms": wait_ms}
+    tx.execute(windows.update().where(*ours).values(later))
+
+
+def reopen_failed(
+    tx: sa.Connection, set_id: str, start: int, counter: int, traces: int, now_ms: int
+) -> None:
+    """Keep a window due whose matches for `counter` are about to be stored with failed traces."""
+    ours = {"result_set": set_id, "start": start, "changes": counter, "sealed": False}
+    wait_ms = _longer(tx.scalar(sa.select(windows.c.retry_wait_ms).filter_by(**ours)))
+    later = {"problem": None, "retry_at": now_ms + wait_ms, "retry_wait_ms": wait_ms}
+    failed = {"failures": windows.c.failures + 1, "failed_traces": traces}
+    tx.execute(windows.update().filter_by(**ours).values(changes=counter + 1, **later, **failed))
+
+
+def lacking_only_failed(tx: sa.Connection, set_id: str, counters: dict[int, int]) -> set[int]:
+    """Those of these due windows whose stored matches are current, but for failed traces."""
+    found = sa.select(windows.c.start, windows.c.matched).filter_by(result_set=set_id)
+    found = found.where(windows.c.start.between(min(counters), max(counters)))
+    found = found.where(windows.c.failures > 0, windows.c.changes == windows.c.matched + 1)
+    return {start for start, matched in tx.execute(found) if counters.get(start) == matched + 1}
+
+
+def end_waits(tx: sa.Connection) -> None:
+    tx.execute(windows.update().where(unfinished, windows.c.retry_at > 0).values(retry_at=0))
+
+
+def waits(tx: sa.Connection, set_id: str) -> tuple[int, int, str | None]:
+    """How many windows were put off, how many failed traces they hold, and the engine's fault."""
+    sums = sa.func.count(), sa.func.sum(windows.c.failed_traces), sa.func.max(windows.c.problem)
+    waiting = sa.select(*sums).where(windows.c.result_set == set_id, unfinished, _unmatched)
+    count, traces, problem = tx.execute(waiting.where(windows.c.retry_wait_ms > 0)).one()
+    return count, traces or 0, problem
+
+
+def _longer(wait_ms: int | None) -> int:
+    return min(max(2 * (wait_ms or 0), _FIRST_WAIT_MS), _LONGEST_WAIT_MS)
 
 
 def open_history(tx: sa.Connection, set_id: str, now_ms: int) -> None:

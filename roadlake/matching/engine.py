@@ -5,15 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadlake.errors import ServiceError
 from roadlake.maps.graph import RoadGraph
 from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY, STATE
 from roadlake.matching.kernels.heap import HEAP_ENTRY
-from roadlake.matching.kernels.records import LEG, STOP, network_of
+from roadlake.matching.kernels.records import LEG, REASONS, STOP, network_of
 from roadlake.matching.kernels.transitions import LABEL, MOST_LABELS, STEP, Search
 from roadlake.matching.kernels.viterbi import OUT_OF_ROOM, Lattice, find_routes
 
 # A first guess. Room that is never written to takes no memory.
 _SEGMENTS_PER_ANCHOR = 64
+
+#: The reason for every anchor of a trace that an engine could not do, but may later.
+FAILED = len(REASONS)
+
+
+class EngineError(ServiceError):
+    """The engine cannot be used at all for now."""
 
 
 class Routes(NamedTuple):

@@ -18,7 +18,7 @@ from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY
 from roadlake.matching.kernels.path import SAMPLE, SPAN, VERTEX, Path
 from roadlake.matching.kernels.pieces import build_pieces
 from roadlake.matching.settings import MatchingSettings
-from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
+from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Matches
 from roadlake.matching.traces import (
     SortedFixes,
     fix_records,
@@ -189,7 +189,7 @@ def _fixes_table(keys: list[pa.Array], time_ms: np.ndarray, places: np.ndarray) 
         pa.array(places["segment"].copy(), mask=unmatched),
         pa.array(places["offset_m"].copy(), mask=unmatched),
         pa.array(places["distance_m"].round(1), mask=unmatched),
-        pa.array(records.REASONS, pa.string()).take(places["reason"].copy()),
+        pa.array([*records.REASONS, FAILED_REASON], pa.string()).take(places["reason"].copy()),
     ]
     return pa.table(columns, schema=MATCHED_FIXES)
 

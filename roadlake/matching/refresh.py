@@ -13,13 +13,16 @@ from roadlake.archive.fixes import fixes_per_minute, read_fixes
 from roadlake.archive.layer import Layer
 from roadlake.catalog.result_sets import ResultSet, ResultSets
 from roadlake.catalog.results import Product, Results, in_portions
+from roadlake.catalog.windows import lacking_only_failed, put_off, reopen_failed
 from roadlake.clock import MINUTE_MS, Period, period_between, to_datetime
 from roadlake.maps.registry import Maps
+from roadlake.matching.engine import EngineError
 from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_geometries
 from roadlake.matching.recipe import settings_of
 from roadlake.matching.settings import MatchingSettings
-from roadlake.matching.tables import PIECES, Matches
+from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Matches
+from roadlake.matching.trace_keys import TraceKeys, among
 from roadlake.rows import Rows
 
 log = logging.getLogger(__name__)
@@ -61,8 +64,14 @@ class MatchedTraces:
         sizes = {s: sum(counts[m] for m in range(s, s + width, MINUTE_MS)) for s in due}
         done = 0
         for portion in in_portions(due, sizes, FIXES_AT_ONCE):
-            products = products_of(self.match(result_set, sorted(portion)))
-            Results(self.sets.lake, result_set).store("matched", portion, products)
+            try:
+                self._refresh_portion(result_set, portion)
+            except EngineError as error:
+                # Not raised: other sets, and the later stages of this one, can go on.
+                with (catalog := self.sets.lake.catalog).write() as tx:
+                    put_off(tx, result_set.id, str(error), catalog.now_ms())
+                log.warning("Matching on map %s is put off: %s", result_set.map_id, error)
+                break
             done += len(portion)
             log.info("Matched %d of %d windows, back to %s", done, len(due), _minute(min(portion)))
         return done
@@ -81,7 +90,56 @@ class MatchedTraces:
         wanted: np.ndarray | None = None,
     ) -> Matches:
         graph, settings = self.maps.graph(result_set.map_id), settings_of(result_set, self.settings)
-        return match_windows(graph, fixes, np.array(starts), settings, wanted=wanted)
+        if settings.engine == "builtin":
+            return match_windows(graph, fixes, np.array(starts), settings, wanted=wanted)
+        from roadlake.matching.osrm.engine import osrm_engine  # Slow to import.
+
+        active_map = self.sets.require_active().map_id
+        earlier = None if active_map == result_set.map_id else self.maps.graph(active_map)
+        with osrm_engine(settings, graph, earlier) as engine:
+            return match_windows(graph, fixes, np.array(starts), settings, None, engine, wanted)
+
+    def stored(self, result_set: ResultSet, starts: list[int]) -> Matches:
+        results = Results(self.sets.lake, result_set)
+        return Matches(
+            results.read_windows("pieces", starts, PIECES),
+            results.read_windows("fixes", starts, MATCHED_FIXES),
+        )
+
+    def _refresh_portion(self, result_set: ResultSet, counters: dict[int, int]) -> None:
+        with self.sets.lake.catalog.read() as tx:
+            retried = lacking_only_failed(tx, result_set.id, counters)
+        # New work first, so that traces which keep failing never hold it up.
+        for starts, match in ((counters.keys() - retried, self.match), (retried, self._retry)):
+            if starts:
+                matches = match(result_set, sorted(starts))
+                self._store(result_set, {start: counters[start] for start in starts}, matches)
+
+    def _retry(self, result_set: ResultSet, starts: list[int]) -> Matches:
+        """Match the failed traces of these windows, and keep the others."""
+        old, fixes = self.stored(result_set, starts), self.fixes_for(result_set, starts)
+        keys = TraceKeys(fixes["vehicle_id"], result_set.window_ms)
+        failed = np.unique(keys.of(_failed(old.fixes), "window_start"))
+        wanted = among(keys.of(fixes, "timestamp"), failed)
+        fresh = self.match_fixes(result_set, fixes, starts, wanted)
+        kept = (table.filter(~among(keys.of(table, "window_start"), failed)) for table in old)
+        tables = map(pa.concat_tables, zip(kept, fresh, strict=True))
+        return Matches(
+            *(t.take(np.argsort(keys.of(t, "window_start"), kind="stable")) for t in tables)
+        )
+
+    def _store(self, result_set: ResultSet, counters: dict[int, int], matches: Matches) -> None:
+        # In this order, no crash leaves a failed trace in a window that counts as done.
+        if len(failed := _failed(matches.fixes)):
+            counts = failed.group_by("window_start").aggregate([("vehicle_id", "count_distinct")])
+            starts = counts["window_start"].cast(pa.int64()).to_pylist()
+            traces = counts["vehicle_id_count_distinct"].to_pylist()
+            with (catalog := self.sets.lake.catalog).write() as tx:
+                now_ms = catalog.now_ms()
+                for start, count in zip(starts, traces, strict=True):
+                    reopen_failed(tx, result_set.id, start, counters[start], count, now_ms)
+            log.warning("Traces that failed, and will be tried again: %d", sum(traces))
+        Results(self.sets.lake, result_set).store("matched", counters, products_of(matches))
 
 
 def products_of(matches: Matches) -> dict[str, Product]:
@@ -89,8 +147,18 @@ def products_of(matches: Matches) -> dict[str, Product]:
     confident_m = pc.multiply(pieces["distance_m"], pieces["confidence"])
     return {
         "pieces": Product(pieces, {"distance_m": pieces["distance_m"], "confident_m": confident_m}),
-        "fixes": Product(fixes, {"matched": fixes["reason"].is_null()}),
+        "fixes": Product(
+            fixes, {"matched": fixes["reason"].is_null(), "failed": _is_failed(fixes)}
+        ),
     }
+
+
+def _is_failed(fixes: pa.Table) -> pa.ChunkedArray:
+    return pc.equal(fixes["reason"], FAILED_REASON).fill_null(False)
+
+
+def _failed(fixes: pa.Table) -> pa.Table:
+    return fixes.filter(_is_failed(fixes))
 
 
 def _minutes_read(result_set: ResultSet, starts: list[int]) -> set[int]:

@@ -2,19 +2,33 @@
 
 from datetime import timedelta
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import field_validator, model_validator
+from pydantic import SecretStr, field_validator, model_validator
 
 from roadlake.setting_types import Duration, Section
 
 # Raise it with every change that alters results: stored matches then belong to an older set.
 MATCHER_VERSION = 1
 
+URL_RULE = "must be like http://127.0.0.1:5000, with any / ? # @ of a password percent-encoded"
+
+
+def is_web_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        has_host = bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    # After an unescaped / in a password, its start would be taken for the host, and be shown.
+    is_whole = "@" not in url.path + url.query + url.fragment
+    return url.scheme in ("http", "https") and has_host and is_whole
+
 
 class MatchingSettings(Section):
     layer: str = "gps"
     engine: Literal["builtin", "osrm"] = "builtin"
-    url: str | None = None
+    url: SecretStr | None = None
     window: Duration = timedelta(minutes=5)
     lateness: Duration = timedelta(minutes=1)
     max_gap: Duration = timedelta(minutes=5)
@@ -33,6 +47,13 @@ class MatchingSettings(Section):
         if not timedelta(seconds=1) <= duration <= timedelta(days=1):
             raise ValueError("must be between 1 s and 1 day")
         return duration
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not is_web_address(url.get_secret_value()):
+            raise ValueError(URL_RULE)
+        return url
 
     @model_validator(mode="after")
     def _osrm_has_an_address(self) -> Self:

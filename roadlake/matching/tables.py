@@ -6,6 +6,9 @@ import pyarrow as pa
 
 from roadlake.fixes import UTC_TIME
 
+#: The `reason` of fixes whose trace is to be matched again.
+FAILED_REASON = "failed"
+
 
 def _list_of(kind: pa.DataType) -> pa.DataType:
     # Parquet's name for list items, so that a stored table reads back with an equal schema.

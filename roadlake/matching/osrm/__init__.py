@@ -1,0 +1,1 @@
+"""A running `osrm-routed` as the engine that chooses roads."""

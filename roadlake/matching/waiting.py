@@ -1,0 +1,40 @@
+"""What waits for an engine that failed. It imports nothing heavy, so `status` stays quick."""
+
+from dataclasses import dataclass
+
+from roadlake.catalog.result_sets import ResultSets
+from roadlake.catalog.windows import end_waits, waits
+
+
+@dataclass(frozen=True)
+class Wait:
+    map_id: str
+    active: bool
+    windows: int
+    failed_traces: int
+    message: str
+
+
+def waiting(sets: ResultSets) -> list[Wait]:
+    """One for each result set that has windows to try again."""
+    found = []
+    for each in sets.all():
+        with sets.lake.catalog.read() as tx:
+            windows, traces, problem = waits(tx, each.id)
+        if windows:
+            message = (
+                f"Waiting for OSRM on {'the active map' if each.active else 'map'} {each.map_id}: "
+                f"{windows:,} window{'s' * (windows != 1)}"
+                + (f" with {traces:,} failed trace{'s' * (traces != 1)}" if traces else "")
+                + ". Nothing is lost: `roadlake up` tries again by itself, `roadlake run` at once."
+                + (f"\n{problem}" if problem else "")
+            )
+            found.append(Wait(each.map_id, each.active, windows, traces, message))
+    return found
+
+
+def retry_now(sets: ResultSets) -> None:
+    """For when a person asks: they may just have mended the server."""
+    if waiting(sets):
+        with sets.lake.catalog.write() as tx:
+            end_waits(tx)
