@@ -1,10 +1,15 @@
-"""The apps part of the definitions."""
+"""The weaver and the embedded engine."""
 
 import dagster as dg
 
+from assets.apps import processed_streams, stream_applications
 from platform_defs.part import Part
 from roadlake.project import Project
+from sensors.apps import embedded_watch, weaver_watch
 
 
 def add_apps(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
-    pass
+    weave = part.add_job("weave", "Make what is declared run.", stream_applications)
+    process = part.add_job("process_streams", "Run the embedded processors.", processed_streams)
+    # Before the layers, so that one `roadlake run` archives the results too.
+    part.watches[:0] = [weaver_watch(weave), embedded_watch(process)]

@@ -1,5 +1,72 @@
-"""Commands about apps."""
+"""Commands about stream applications and their JARs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import roadlake
+from roadlake.errors import InputError
+from roadlake_cli.options import AsJson, Output
+from roadlake_cli.terminal import output_to, print_json, print_table
+
+if TYPE_CHECKING:
+    from roadlake.apps.jars import Jars
+    from roadlake.project import Project
+
 commands = typer.Typer()
+jar = typer.Typer(no_args_is_help=True, help="Keep the JARs of stream applications.")
+commands.add_typer(jar, name="jar")
+
+
+@commands.command()
+def apps(as_json: AsJson = False) -> None:
+    """Show the state of each stream application, source and processor."""
+    from roadlake.apps.declarations import open_entities
+    from roadlake.apps.embedded import Embedded
+    from roadlake.apps.overview import overview
+
+    with roadlake.open() as project:
+        rows = overview(open_entities(project.lake.catalog, project.settings.apps))
+        counts = Embedded(project.lake.catalog).counts()
+    if as_json:
+        return print_json([row | counts.get(row["id"], {}) for row in rows])
+    names = ["id", "action", "state", "info"]
+    return print_table(names, ([row[name] for name in names] for row in rows))
+
+
+def _jars(project: "Project") -> "Jars":
+    from roadlake.apps.jars import Jars
+
+    return Jars(project.lake, project.settings.apps)
+
+
+@jar.command("add")
+def add_jar(file: Path) -> None:
+    """Store a JAR, in place of one of the same name, and print its uri."""
+    with roadlake.open() as project:
+        try:
+            _jars(project).check_size(file.stat().st_size)
+            print(_jars(project).add(file.name, file.read_bytes())["uri"])
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+
+
+@jar.command("list")
+def list_jars(as_json: AsJson = False) -> None:
+    """List the JARs."""
+    with roadlake.open() as project:
+        jars = _jars(project).all()
+    if as_json:
+        return print_json(jars)
+    names = ["uri", "size", "uploadedAt", "sha256"]
+    return print_table(names, ([each[name] for name in names] for each in jars))
+
+
+@jar.command("get")
+def get_jar(
+    name: Annotated[str, typer.Argument(help="Such as rate.jar.")], output: Output = None
+) -> None:
+    """Fetch a JAR."""
+    with roadlake.open() as project, output_to(output, is_binary=True) as out:
+        out.write(_jars(project).read(name))

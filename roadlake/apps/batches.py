@@ -1,0 +1,226 @@
+"""Run the embedded engine's jobs in small batches, from topic to topic.
+
+A batch's offsets, state and results are committed to the catalog together, and only then are
+the results sent. Whoever finds unsent results reads the output topic to see which got there.
+Kafka's transactions could not do this: the catalog takes no part in them.
+"""
+
+import json
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from roadlake.apps.application import Batch, load_application
+from roadlake.apps.embedded import crash_report
+from roadlake.apps.reading import read_in_step
+from roadlake.apps.turns import taking_turn
+from roadlake.archive.progress import Progress, resume
+from roadlake.catalog.database import Catalog
+from roadlake.catalog.schema_apps import embedded
+from roadlake.errors import ConflictError, InputError, ServiceError
+from roadlake.streams.kafka import Kafka
+from roadlake.streams.reader import OffsetRefusedError, Reader
+from roadlake.streams.topic import describe_topic
+from roadlake.streams.writer import Writer
+
+log = logging.getLogger(__name__)
+
+BATCH_ROWS = 20_000
+MAX_STATE_BYTES = 64 << 20
+MAX_RESULT_BYTES = 900_000
+
+# A broker that is down must not keep a sensor past its time limit.
+_LOOK_S = 15
+_PROGRESS = TypeAdapter(Progress)
+_has_outbox = embedded.c.outbox.is_not(None)
+_unfinished = sa.select(
+    *embedded.c["id", "input", "output", "stops_at", "problem", "progress"],
+    _has_outbox.label("has_outbox"),
+).where(sa.or_(embedded.c.phase == "running", _has_outbox))
+
+
+@dataclass(frozen=True)
+class Batches:
+    catalog: Catalog
+    kafka: Kafka
+    batch_rows: int = BATCH_ROWS
+
+    def are_due(self) -> bool:
+        """Compares the topics' watermarks with the catalog, and consumes nothing."""
+        deadline = time.monotonic() + _LOOK_S
+        return any(time.monotonic() < deadline and self._is_due(job) for job in self._jobs())
+
+    def run(self) -> None:
+        """Process what the input topics hold now. Safe to kill, and to start twice."""
+        with taking_turn(self.catalog, "engine"):
+            for job in self._jobs():
+                # The weaver has stopped or replaced the job, or retention has just overtaken it.
+                with suppress(ConflictError, OffsetRefusedError):
+                    self._run(job.id)
+
+    def _jobs(self) -> list[sa.Row]:
+        """Those that feed others come first."""
+        with self.catalog.read() as tx:
+            waiting = list(tx.execute(_unfinished.order_by(embedded.c.id)))
+        ordered = []
+        while waiting:
+            outputs = {job.output for job in waiting}
+            ordered.append(next((job for job in waiting if job.input not in outputs), waiting[0]))
+            waiting.remove(ordered[-1])
+        return ordered
+
+    def _is_due(self, job: sa.Row) -> bool:
+        try:
+            topic = describe_topic(self.kafka, job.input)
+            if job.problem:
+                self._writer(job)
+        except ServiceError:
+            return not job.problem  # One run records it. The next waits until it is mended.
+        if job.problem or job.has_outbox or job.progress is None or self._has_timed_out(job):
+            return True
+        progress = _PROGRESS.validate_python(job.progress)
+        return progress.is_broken_by(topic) or progress.lag(topic) > 0
+
+    def _has_timed_out(self, job: sa.Row) -> bool:
+        return job.stops_at is not None and job.stops_at <= self.catalog.now_ms()
+
+    def _writer(self, job: sa.Row) -> Writer:
+        writer = Writer(self.kafka, job.output)  # This makes the topic, where brokers allow it.
+        describe_topic(self.kafka, job.output)
+        return writer
+
+    def _run(self, processor: str) -> None:
+        job = self._stored(processor)
+        try:
+            writer = self._writer(job)
+            if job.outbox:
+                self._send(job, writer, self._unsent(job))
+            if job.phase == "running":
+                self._process(job, writer)
+        except (ServiceError, InputError) as error:
+            log.warning("%s: %s", processor, error)
+            phase = "failed" if isinstance(error, InputError) else job.phase
+            same_job = embedded.update().filter_by(job_id=job.job_id, phase=job.phase)
+            with self.catalog.write() as tx:
+                tx.execute(same_job, {"phase": phase, "problem": str(error)})
+
+    def _process(self, job: sa.Row, writer: Writer) -> None:
+        is_last = self._has_timed_out(job)
+        stored = _PROGRESS.validate_python(job.progress) if job.progress else None
+        with Reader(self.kafka, job.input, group=f"roadlake-{job.output}") as reader:
+            progress, topic = resume(stored, job.input, self.kafka, reader, [])
+            skipped = Counter(job.skipped)
+            for incident in progress.incidents:
+                log.warning("%s: %s", job.id, incident.message)
+                skipped += Counter({"deleted by the broker unread": incident.lost_offsets})
+            progress.incidents = []
+            job = self._update(job, progress=_dumped(progress), skipped=dict(skipped), problem=None)
+            while (
+                values := read_in_step(reader, progress, topic, self.batch_rows, job.stops_at)
+            ) is not None:
+                job = self._commit(job, progress, values)
+                if job.outbox:
+                    self._send(job, writer, job.outbox["results"])
+                log.info("%s: %d records to go", job.id, progress.lag(topic))
+        if is_last:
+            self._update(job, phase="finished")
+
+    def _commit(self, job: sa.Row, progress: Progress, values: list[bytes | None]) -> sa.Row:
+        batch, results = _apply(job, values, job.state, self.catalog.now_ms())
+        for reason, count in batch.skipped.items():
+            log.warning("%s: skipped %d records: %s", job.id, count, reason)
+        output = describe_topic(self.kafka, job.output)
+        outbox = {"identity": output.identity, "ends": output.ends, "results": results}
+        return self._update(
+            job,
+            progress=_dumped(progress),
+            state=batch.state,
+            outbox=outbox if results else None,
+            commits=job.commits + 1,
+            read=job.read + len(values),
+            written=job.written + len(results),
+            skipped=dict(Counter(job.skipped) + batch.skipped),
+        )
+
+    def _send(self, job: sa.Row, writer: Writer, results: list[tuple[str, str]]) -> None:
+        writer.send((key.encode(), value.encode()) for key, value in results)
+        with self.catalog.write() as tx:
+            tx.execute(
+                embedded.update().filter_by(id=job.id, commits=job.commits), {"outbox": None}
+            )
+
+    def _unsent(self, job: sa.Row) -> list[tuple[str, str]]:
+        topic = describe_topic(self.kafka, job.output)
+        ends = {} if topic.is_other_than(job.outbox["identity"]) else job.outbox["ends"]
+        starts = {
+            partition: min(max(low, ends.get(str(partition), low)), topic.ends[partition])
+            for partition, low in topic.lows.items()
+        }
+        arrived: Counter[tuple[bytes, bytes]] = Counter()
+        with Reader(self.kafka, job.output, group=f"roadlake-{job.output}") as reader:
+            for fetched in reader.batches("", starts, self.batch_rows):
+                columns = fetched.take_records().select(["_key", "_value"]).to_pydict()
+                arrived.update(zip(*columns.values(), strict=True))
+        unsent = []
+        for key, value in job.outbox["results"]:
+            record = key.encode(), value.encode()
+            arrived[record] -= 1
+            if arrived[record] < 0:
+                unsent.append((key, value))
+        return unsent
+
+    def _stored(self, processor: str) -> sa.Row:
+        with self.catalog.read() as tx:
+            if job := tx.execute(embedded.select().filter_by(id=processor)).first():
+                return job
+        raise ConflictError(f"{processor} has been ended.")
+
+    def _update(self, job: sa.Row, **values: Any) -> sa.Row:
+        """Compare and swap."""
+        as_read = {name: getattr(job, name) for name in ("id", "job_id", "phase", "commits")}
+        update = embedded.update().filter_by(**as_read).values(values).returning(embedded)
+        with self.catalog.write() as tx:
+            if updated := tx.execute(update).first():
+                return updated
+        raise ConflictError(f"The job of {job.id} has been stopped.")
+
+
+def _dumped(progress: Progress) -> Any:
+    return _PROGRESS.dump_python(progress, mode="json")
+
+
+def _apply(
+    job: sa.Row, values: list[bytes | None], state: dict[str, Any], now_ms: int
+) -> tuple[Batch, list[tuple[str, str]]]:
+    batch = Batch([], state, now_ms)
+    for value in values:
+        try:
+            message = json.loads(value or b"")
+        except (ValueError, RecursionError):
+            message = None
+        if isinstance(message, dict):
+            batch.messages.append(message)
+        else:
+            batch.skipped["not a JSON object"] += 1
+    make, _ = load_application(job.application)
+    try:
+        make(job.arguments).process(batch)
+        results = [(key, json.dumps(value, allow_nan=False)) for key, value in batch.results]
+        sizes = [len(key.encode()) + len(value) for key, value in results]
+        state_bytes = len(json.dumps(batch.state, allow_nan=False))
+    except ServiceError:
+        raise
+    except Exception as error:
+        raise InputError(crash_report(job.application, error)) from error
+    # Once committed, a result that the broker refuses would hold up the processor for good.
+    if max(sizes, default=0) > MAX_RESULT_BYTES:
+        raise InputError(f"A result of {job.application} is over {MAX_RESULT_BYTES:,} bytes.")
+    if state_bytes > MAX_STATE_BYTES:
+        raise InputError(f"The state of {job.application} is over {MAX_STATE_BYTES >> 20} MB.")
+    return batch, results

@@ -1,0 +1,102 @@
+"""The stream catalog: JARs in the project's storage, and JARs on allowed hosts."""
+
+import io
+import re
+import time
+import zipfile
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from roadlake.apps.settings import AppsSettings
+from roadlake.catalog.lake import Lake, checksums, is_live, new_slot
+from roadlake.catalog.schema import files
+from roadlake.errors import DamagedFileError, InputError, ServiceError
+from roadlake.ngsi.documents import timestamp
+from roadlake.ngsi.errors import NotFoundError
+
+SCHEME = "catalog:"
+ROUTE = "/jars"
+MEDIA_TYPE = "application/x-java-archive"
+
+_KIND = "jar"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,150}\.jar")
+_DOWNLOAD_S = 300
+_live_jars = files.select().where(files.c.kind == _KIND, is_live)
+
+
+@dataclass(frozen=True)
+class Jars:
+    lake: Lake
+    settings: AppsSettings
+
+    def add(self, name: str, content: bytes) -> dict[str, object]:
+        """Replaces a JAR of the same name."""
+        _check_name(name)
+        self._check(content)
+        slot = new_slot(_KIND, name, "catalog/jars", "jar")
+        with self.lake.staging([slot]):
+            file = self.lake.write(slot, content)
+            with self.lake.catalog.write() as tx:
+                namesakes = _live_jars.filter_by(owner=name)
+                self.lake.drop(tx, [row.id for row in tx.execute(namesakes)])
+                self.lake.publish(tx, file)
+                return _described(tx.execute(namesakes).one())
+
+    def all(self) -> list[dict[str, object]]:
+        with self.lake.catalog.read() as tx:
+            return [_described(row) for row in tx.execute(_live_jars.order_by(files.c.owner))]
+
+    def read(self, name: str) -> bytes:
+        _check_name(name)
+        with self.lake.catalog.read() as tx:
+            file = tx.execute(_live_jars.filter_by(owner=name)).first()
+        if file is None:
+            raise NotFoundError(f"The catalog has no {name}. Upload it with `roadlake jar add`.")
+        content = self.lake.read(file.path).to_pybytes()
+        if checksums(content)[0] != file.checksum:
+            raise DamagedFileError(self.lake.storage.uri(file.path), "its checksum differs")
+        return bytes(content)
+
+    def fetch(self, uri: str, service_url: str) -> bytes:
+        """Our own JARs are read from storage, so they need neither the service nor its token."""
+        from roadlake.ngsi.hosts import requesting
+
+        for ours in (SCHEME, f"{service_url}{ROUTE}/"):
+            if uri.startswith(ours):
+                return self.read(uri.removeprefix(ours))
+        content, deadline = io.BytesIO(), time.monotonic() + _DOWNLOAD_S
+        unpacked = {"Accept-Encoding": "identity"}
+        with requesting("GET", uri, self.settings.allowed_hosts, headers=unpacked) as response:
+            for chunk in response.iter_raw():
+                self.check_size(content.tell() + len(chunk))
+                content.write(chunk)
+                if time.monotonic() > deadline:
+                    raise ServiceError(f"The download took over the limit of {_DOWNLOAD_S} s.")
+        self._check(content.getvalue())
+        return content.getvalue()
+
+    def check_size(self, size_bytes: int) -> None:
+        if size_bytes > self.settings.max_jar_mb << 20:
+            limit = self.settings.max_jar_mb
+            raise InputError(f"The JAR is larger than `apps.max_jar_mb`, which is {limit} MB.")
+
+    def _check(self, content: bytes) -> None:
+        self.check_size(len(content))
+        if not content.startswith(b"PK") or not zipfile.is_zipfile(io.BytesIO(content)):
+            raise InputError("This is not a whole JAR. Send the file itself, not a form or a page.")
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InputError("A JAR's name has only letters, digits and . _ + -, and ends in .jar.")
+
+
+def _described(file: sa.Row) -> dict[str, object]:
+    return {
+        "name": file.owner,
+        "uri": SCHEME + file.owner,
+        "size": file.size,
+        "sha256": file.checksum,
+        "uploadedAt": timestamp(file.state_since),
+    }

@@ -1,0 +1,93 @@
+"""What a weaver works with, and what it can conclude about an entity."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from roadlake.apps.declarations import Declarations, Entities, Entity, open_entities
+from roadlake.apps.jobs import State
+from roadlake.apps.settings import AppsSettings
+from roadlake.catalog.database import Catalog
+from roadlake.catalog.lake import Lake
+from roadlake.catalog.schema_apps import applications, jobs
+from roadlake.errors import SettingsError
+
+if TYPE_CHECKING:
+    from roadlake.apps.flink import Flink
+
+
+@dataclass(frozen=True)
+class Site:
+    lake: Lake
+    settings: AppsSettings
+    project_id: str
+    service_url: str
+    layer_topics: Mapping[str, str | None]
+    has_kafka: bool
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.lake.catalog
+
+    @cached_property
+    def entities(self) -> Entities:
+        return open_entities(self.catalog, self.settings)
+
+    @property
+    def mark(self) -> str:
+        """Starts the ids of our jobs and the names of our JARs, on a cluster that others share."""
+        return self.project_id[:12]
+
+    def record(self, table: sa.Table, id: str, **values: Any) -> None:
+        with self.catalog.write() as tx:
+            if not tx.execute(table.update().filter_by(id=id), values).rowcount:
+                tx.execute(table.insert(), {"id": id} | values)
+
+    def forget(self, table: sa.Table, id: str) -> None:
+        with self.catalog.write() as tx:
+            tx.execute(table.delete().filter_by(id=id))
+
+
+class Survey:
+    """What is declared, recorded and running, at one moment."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        with site.catalog.read() as tx:
+            self.applications = {row.id: row for row in tx.execute(applications.select())}
+            self.jobs = {row.id: row for row in tx.execute(jobs.select())}
+        recorded = [*self.applications, *self.jobs]
+        self.declared = Declarations(site.entities, recorded, site.layer_topics)
+
+    @cached_property
+    def flink(self) -> "Flink":
+        if self.site.settings.flink is None:
+            raise SettingsError("A JAR needs Flink. Set `apps.flink` to its address.")
+        from roadlake.apps.flink import Flink
+
+        return Flink(self.site.settings.flink.get_secret_value())
+
+
+@dataclass(frozen=True)
+class Status:
+    """Nothing needs doing, and this is what the entity should show."""
+
+    state: State
+    info: str
+    attributes: dict[str, str] = field(default_factory=dict)
+
+    def is_shown_by(self, entity: Entity) -> bool:
+        wanted = {"state": self.state} | self.attributes
+        return entity.info == self.info and all(entity.value(n) == wanted[n] for n in wanted)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Something to do. It is safe to repeat, and to interrupt anywhere."""
+
+    do: Callable[[], object]
+    #: What the entity shows meanwhile, as BUILDING.
+    doing: str | None = None

@@ -1,0 +1,1 @@
+"""A store of NGSI-LD entities, with queries and subscriptions."""

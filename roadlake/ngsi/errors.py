@@ -1,0 +1,15 @@
+"""The refusals that NGSI-LD tells apart from bad data."""
+
+from roadlake.errors import InputError
+
+
+class NotFoundError(InputError):
+    """There is no such entity, attribute or subscription."""
+
+
+class AlreadyExistsError(InputError):
+    """The id is taken."""
+
+
+class UnsupportedError(InputError):
+    """A part of the standard that this store leaves out."""

@@ -1,0 +1,34 @@
+"""Does what runs differ from what is declared? Have records arrived for an embedded processor?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from assets.apps import stream_applications, weaver_of
+from roadlake.apps.batches import Batches
+from roadlake.apps.declarations import request_hash
+from roadlake.apps.overview import overview
+from sensors.watch import Moment, Watch, Work, newest_version
+
+# Most projects declare nothing, and should hardly pay for these sensors.
+_INTERVAL_S = 10
+
+
+def weaver_watch(job: Any) -> Watch:
+    def find(now: Moment) -> Iterator[Work]:
+        """Compares the NGSI-LD entities with what runs, and with what Dagster shows."""
+        weaver = weaver_of(now.project)
+        shown = newest_version(now.instance, stream_applications.key) or request_hash([])
+        if weaver.has_work() or shown != request_hash(overview(weaver.site.entities)):
+            yield Work(job.name, lane=job.name, until_done=True)
+
+    return Watch("weaver", find, [job], _INTERVAL_S)
+
+
+def embedded_watch(job: Any) -> Watch:
+    def find(now: Moment) -> Iterator[Work]:
+        """Compares the watermarks of the embedded processors' topics with the catalog."""
+        project = now.project
+        if project.settings.kafka and Batches(project.lake.catalog, project.kafka).are_due():
+            yield Work(job.name, lane=job.name)
+
+    return Watch("embedded_engine", find, [job], _INTERVAL_S)
