@@ -41,7 +41,7 @@ def share_matched(totals: Counter[str]) -> dg.AssetCheckResult:
     """At least 70% of the fixes lie on a road. Fewer points at a map of the wrong area."""
     return dg.AssetCheckResult(
         check_name=share_matched.__name__,
-        passed=totals["matched"] >= _LEAST_SHARE_MATCHED * totals["fixes"],
+        passed=totals["matched"] >= _LEAST_SHARE_MATCHED * (totals["fixes"] - totals["failed"]),
         severity=dg.AssetCheckSeverity.WARN,
         metadata={"fixes": totals["fixes"], "matched": totals["matched"]},
     )

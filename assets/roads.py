@@ -114,6 +114,7 @@ def _of_matches(totals: Totals) -> dict[str, Any]:
     return {
         "dagster/row_count": totals["pieces"],
         "fixes": totals["fixes"],
+        "fixes_failed": totals["failed"],
         "percent_matched": round(100 * totals["matched"] / max(totals["fixes"], 1), 1),
         "kilometres": round(totals["distance_m"] / 1000, 1),
     }

@@ -10,6 +10,7 @@ from assets.partitions import days_of
 from platform_defs.definitions import assemble, definitions_of
 from platform_defs.instance import PROCESS_TAG, process_mark
 from roadlake.errors import RoadlakeError
+from roadlake.matching.waiting import retry_now, waiting
 from roadlake.project import Project
 from sensors.watch import Moment, Watch, Work
 
@@ -30,6 +31,7 @@ class CatchUp:
 
     def run(self, *first: Work) -> None:
         self._load_definitions()
+        retry_now(self.project.result_sets)
         for work in first:
             self._execute(work)
         with self._noting_problems():
@@ -40,7 +42,9 @@ class CatchUp:
             if days_of(self.project).start < self._first_day:
                 self._load_definitions()
             elif not any(had_work):
-                return
+                break
+        # One URL serves one map, so it is no fault that the other sets wait.
+        self.problems += [wait.message for wait in waiting(self.project.result_sets) if wait.active]
 
     def _load_definitions(self) -> None:
         self._first_day, self._whole = days_of(self.project).start, assemble(self.project)

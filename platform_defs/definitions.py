@@ -36,7 +36,7 @@ def build_definitions(folder: Path) -> dg.Definitions:
 
 def assemble(project: Project) -> Part:
     whole, days = Part(), days_of(project)
-    for add in (_add_layers, _add_roads, add_traffic, add_features, add_apps, add_upkeep, add_herd):
+    for add in (_add_layers, _add_roads, add_traffic, add_features, add_apps, add_herd, add_upkeep):
         add(whole, project, days)
     return whole
 

@@ -42,6 +42,8 @@ def examine(project: Project) -> Iterator[Finding]:
             yield _finding(f"layer {name}", partial(_layer, project, name, can_read))
     if opened:
         yield _finding("base map", partial(_base_map, project))
+    if opened and project.settings.matching.engine == "osrm" and project.maps.active():
+        yield _finding("osrm", partial(_osrm, project))
     yield _finding("postgis", partial(_postgis, project))
 
 
@@ -96,6 +98,13 @@ def _base_map(project: Project) -> str:
     if (active := project.maps.active()) is None:
         raise _CautionError("There is none, so nothing is matched. Run `roadlake map add FILE`.")
     return f"{active.name} has {project.maps.graph(active.id).segment_count:,} segments"
+
+
+def _osrm(project: Project) -> str:
+    from roadlake.matching.osrm.engine import check_server  # Slow to import.
+
+    graph = project.maps.graph(project.maps.require_active().id)
+    return check_server(project.settings.matching, graph)
 
 
 def _postgis(project: Project) -> str:

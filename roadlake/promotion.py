@@ -10,6 +10,7 @@ from roadlake.errors import InputError
 from roadlake.mapchange.comparison import Comparison, compare
 from roadlake.mapchange.diff import map_diff
 from roadlake.maps.registry import BaseMap
+from roadlake.matching.waiting import retry_now
 from roadlake.project import Project
 
 
@@ -112,6 +113,7 @@ def _catch_up(project: Project, result_set: ResultSet) -> None:
             f"{missing:,} windows are yet to be matched on the map {result_set.map_id}.\n"
             "Nothing was changed. Run `roadlake rematch`, or wait for `roadlake up` to finish them."
         )
+    retry_now(project.result_sets)
     for stage in (project.matches, project.speeds, project.loads):
         stage.refresh(Period())
 

@@ -9,6 +9,7 @@ from roadlake.archive.totals import totals
 from roadlake.catalog.results import Results
 from roadlake.clock import Period, to_datetime
 from roadlake.errors import RoadlakeError
+from roadlake.matching.waiting import waiting
 from roadlake.project import Project
 from roadlake.streams.topic import describe_topic
 
@@ -18,6 +19,7 @@ def status(project: Project) -> dict[str, Any]:
         "layers": {layer.name: _layer_status(project, layer) for layer in project.layers},
         "maps": [asdict(m) | {"added_at": _iso(m.added_at)} for m in project.maps.all()],
         "windows_waiting": sum(project.result_sets.due_days().values()),
+        "retries": [asdict(wait) for wait in waiting(project.result_sets)],
         "results": None,
     }
     if active := project.result_sets.active():

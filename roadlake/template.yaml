@@ -34,6 +34,8 @@ matching:
   lateness: 1 min  # how long a window waits for slow messages; later ones reopen it
   max_gap: 5 min   # a longer silence ends a trip
   parking: 2 min   # a longer standstill does not count toward speeds
+  # engine: osrm   # left out: the built-in matcher
+  # url: http://127.0.0.1:5000
 
 # maps: {watch: incoming, auto_promote: true}  # add the maps that appear there, and switch to them
 # traffic: {timezone: Europe/Lisbon}           # left out: that of the map

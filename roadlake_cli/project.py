@@ -86,6 +86,8 @@ def print_status(report: dict[str, Any]) -> None:
             print(f"{name}, {incident['at']}: {incident['message']}")
     for problem in dict.fromkeys(text for layer in layers.values() for text in layer["problems"]):
         note(problem)
+    for wait in report["retries"]:
+        note(wait["message"])
 
 
 def describe_results(report: dict[str, Any]) -> str:

@@ -35,7 +35,7 @@ def run(
 
 @commands.command()
 def up(port: Port = None) -> None:
-    """Run the Dagster UI and daemon until Ctrl-C."""
+    """Run the Dagster UI, its daemon and the HTTP service until Ctrl-C."""
     with roadlake.open() as project:
         keep_running(project, port)
 
@@ -62,9 +62,15 @@ def keep_running(
     project: "Project", port: int | None, each_second: Callable[[], None] = lambda: None
 ) -> None:
     from platform_defs.services import DagsterServices, is_free
+    from roadlake.web.server import serving
 
     port = port or next(filter(is_free, range(_FIRST_PORT, 65536)))
-    with suppress(KeyboardInterrupt), DagsterServices(project, port) as services:
+    with (
+        suppress(KeyboardInterrupt),
+        DagsterServices(project, port) as services,
+        serving(project) as url,
+    ):
+        print(f"Speed map and HTTP API: {url}", flush=True)
         note(f"Starting Dagster; its log is {services.log_path}")
         while not services.is_ready():
             each_second()
@@ -96,7 +102,7 @@ def _news(started_with: "Project", is_first: bool) -> list[str]:
             project.loads.notice_losses()
         report = status(project)
         problems = [text for layer in report["layers"].values() for text in layer["problems"]]
-        problems += newest_failures(project)
+        problems += newest_failures(project) + [wait["message"] for wait in report["retries"]]
     archived = ", ".join(
         f"{name}: {layer['rows']:,} archived"
         + (f" and {layer['quarantined']:,} quarantined" if layer["quarantined"] else "")

@@ -18,7 +18,7 @@ def due_windows_watch(day_job: Any, days: dg.DailyPartitionsDefinition) -> Watch
     def find(now: Moment) -> Iterator[Work | str]:
         """Asks for the newest day that is due. History has its own lane, apart from live days."""
         known, live_since = span_of(days), now.project.lake.catalog.now_ms() - _LIVE_MS - DAY_MS
-        for day in now.project.result_sets.due_days("live"):
+        for day in now.project.result_sets.due_days("live", ready=True):
             if day < known.start:
                 yield "Older days have arrived. Reload the definitions to work on them."
             elif day < known.end:

@@ -35,9 +35,8 @@ def rematch_watch(day_job: Any, compare_job: Any, days: dg.DailyPartitionsDefini
         project, known = now.project, span_of(days)
         if project.maps.active() is None:
             return
-        waiting = [
-            d for d in project.result_sets.due_days("backlog") if known.start <= d < known.end
-        ]
+        due = project.result_sets.due_days("backlog", ready=True)
+        waiting = [day for day in due if known.start <= day < known.end]
         while waiting:
             run = [
                 day for day in waiting[:_DAYS_PER_RUN] if day > waiting[0] - _DAYS_PER_RUN * DAY_MS

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from roadlake.catalog.database import get_fact, set_fact
 from roadlake.catalog.lake import Lake, is_live
 from roadlake.catalog.schema import files, metadata, result_sets, unfinished, windows
-from roadlake.catalog.windows import open_history, reopen_all
+from roadlake.catalog.windows import incomplete, is_ready, open_history, reopen_all
 from roadlake.clock import DAY_MS, Period
 from roadlake.errors import ConflictError, SettingsError
 
@@ -183,17 +183,25 @@ class ResultSets:
         """Window starts, newest first, with the counter that the stage is to store for each."""
         counter = windows.c[STAGE_INPUTS[stage]]
         due = self._due(result_set, period, self.scope).where(windows.c[stage] != counter)
+        if stage == "matched":
+            due = due.where(windows.c.retry_at <= self.lake.catalog.now_ms())
         if sealed is not None:
             due = due.where(windows.c.sealed == sealed)
         with self.lake.catalog.read() as tx:
             rows = tx.execute(due.add_columns(counter).order_by(windows.c.start.desc()))
             return dict(rows.tuples().all())
 
-    def due_days(self, scope: Scope = "all", only: ResultSet | None = None) -> dict[int, int]:
-        """Day starts, newest first, with the number of windows that some stage has yet to do."""
+    def due_days(
+        self, scope: Scope = "all", only: ResultSet | None = None, ready: bool = False
+    ) -> dict[int, int]:
+        """Day starts, newest first, with the number of windows that some stage has yet to do.
+
+        `ready` leaves out those that wait for their next try.
+        """
+        wanted = is_ready(self.lake.catalog.now_ms()) if ready else sa.true()
         days: dict[int, int] = {}
         for result_set in [only] if only else self.all():
-            due = self._due(result_set, Period(), scope).subquery()
+            due = self._due(result_set, Period(), scope).where(wanted).subquery()
             day = (due.c.start - (due.c.start % DAY_MS + DAY_MS) % DAY_MS).label("day")
             with self.lake.catalog.read() as tx:
                 for start, count in tx.execute(sa.select(day, sa.func.count()).group_by("day")):
@@ -201,8 +209,8 @@ class ResultSets:
         return dict(sorted(days.items(), reverse=True))
 
     def missing(self, result_set: ResultSet) -> int:
-        """How many windows of its backlog have never been matched."""
-        never = self._due(result_set, Period(), "backlog").where(windows.c.matched == 0)
+        """How many windows of its backlog have never been matched, or await a retry."""
+        never = self._due(result_set, Period(), "backlog").where(incomplete)
         with self.lake.catalog.read() as tx:
             return tx.execute(sa.select(sa.func.count()).select_from(never.subquery())).scalar_one()
 

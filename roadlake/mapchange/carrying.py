@@ -15,6 +15,7 @@ from roadlake.mapchange.reach import Reach
 from roadlake.mapchange.twins import NONE
 from roadlake.matching.refresh import FIXES_AT_ONCE, MatchedTraces, products_of
 from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
+from roadlake.matching.trace_keys import TraceKeys, among
 from roadlake.speeds.measure import SPEEDS
 from roadlake.speeds.product import speeds_product
 
@@ -36,12 +37,12 @@ class CarryingMatches(MatchedTraces):
         if not self.sets.can_carry(source, result_set, starts):
             return super().match(result_set, starts)
         diff, reach = self._diff(source, result_set)
-        old = self._stored(source, starts)
+        old = self.stored(source, starts)
         if reach.is_empty:
             return _renumbered(old, diff)
 
         fixes = self.fixes_for(result_set, starts)
-        keys = _TraceKeys(fixes["vehicle_id"], result_set.window_ms)
+        keys = TraceKeys(fixes["vehicle_id"], result_set.window_ms)
         fix_keys = keys.of(fixes, "timestamp")
         times = fixes["timestamp"].cast(pa.int64()).to_numpy()
         near = reach.covers(fixes["lon"].to_numpy(), fixes["lat"].to_numpy())
@@ -57,12 +58,12 @@ class CarryingMatches(MatchedTraces):
         )
         if not len(touched):
             return _renumbered(old, diff)
-        needed = _among(fix_keys, keys.with_margins(touched, result_set))
-        wanted = _among(fix_keys[needed], touched)
+        needed = among(fix_keys, keys.with_margins(touched, result_set))
+        wanted = among(fix_keys[needed], touched)
         fresh = self.match_fixes(result_set, fixes.filter(needed), starts, wanted)
         kept = Matches(
-            old.pieces.filter(~_among(piece_keys, touched)),
-            old.fixes.filter(~_among(keys.of(old.fixes, "window_start"), touched)),
+            old.pieces.filter(~among(piece_keys, touched)),
+            old.fixes.filter(~among(keys.of(old.fixes, "window_start"), touched)),
         )
         log.info("Carried over %d fixes, matched %d again", len(kept.fixes), len(fresh.fixes))
         pairs = zip(_renumbered(kept, diff), fresh, strict=True)
@@ -81,7 +82,7 @@ class CarryingMatches(MatchedTraces):
             first = min(portion) + -min(portion) % source.window_ms
             old_starts = range(first, max(portion) + width, source.window_ms)
             starts = [start for start in old_starts if start - start % width in portion]
-            pieces = self._stored(source, starts).pieces
+            pieces = self.stored(source, starts).pieces
             pieces = pieces.filter(~_drives_on(pieces, diff.twins.new_of_old == NONE))
             matches = Matches(_in_windows(pieces, width), MATCHED_FIXES.empty_table())
             speeds = Results(self.sets.lake, source).read_windows("speeds", starts, SPEEDS)
@@ -92,44 +93,11 @@ class CarryingMatches(MatchedTraces):
             results.store("matched", portion, products, also="measured")
         return len(due)
 
-    def _stored(self, source: ResultSet, starts: list[int]) -> Matches:
-        results = Results(self.sets.lake, source)
-        return Matches(
-            results.read_windows("pieces", starts, PIECES),
-            results.read_windows("fixes", starts, MATCHED_FIXES),
-        )
-
     def _diff(self, old: ResultSet, new: ResultSet) -> tuple[MapDiff, Reach]:
         if (maps := (old.map_id, new.map_id)) not in self._diffs:
             diff = map_diff(self.maps, *maps)
             self._diffs[maps] = diff, Reach(diff)
         return self._diffs[maps]
-
-
-class _TraceKeys:
-    """One number for each window and vehicle, in that order."""
-
-    def __init__(self, vehicles: pa.ChunkedArray, window_ms: int) -> None:
-        self._vehicles, self._window_ms = pc.unique(vehicles).sort(), window_ms
-
-    def of(self, table: pa.Table, time: str) -> np.ndarray:
-        window = table[time].cast(pa.int64()).to_numpy() // self._window_ms
-        vehicle = pc.index_in(table["vehicle_id"], self._vehicles).fill_null(len(self._vehicles))
-        return window << 32 | vehicle.to_numpy()
-
-    def moved(self, keys: np.ndarray, times_ms: np.ndarray, by_ms: int) -> np.ndarray:
-        return (times_ms + by_ms) // self._window_ms << 32 | keys & 0xFFFFFFFF
-
-    def with_margins(self, keys: np.ndarray, result_set: ResultSet) -> np.ndarray:
-        first, last = (
-            -result_set.before_ms // self._window_ms,
-            -(-result_set.after_ms // self._window_ms),
-        )
-        return np.unique(keys[:, None] + (np.arange(first, last + 1) << 32))
-
-
-def _among(keys: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return pc.is_in(pa.array(keys), pa.array(chosen)).to_numpy(zero_copy_only=False)
 
 
 def _drives_on(pieces: pa.Table, flagged_segments: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from roadlake.catalog.results import Results
 from roadlake.clock import Period
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.registry import Maps
-from roadlake.matching.tables import MATCHED_FIXES
+from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES
 
 #: Losing this much of the fixes that were matched is a sharp fall.
 SHARP_FALL = 0.05
@@ -59,7 +59,11 @@ def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Compariso
     results = Results(lake, old), Results(lake, new)
     width = int(np.lcm(old.window_ms, new.window_ms))
     totals = [
-        {start: sums for start, sums in each.totals_by_window().items() if sums["fixes"]}
+        {
+            start: sums
+            for start, sums in each.totals_by_window().items()
+            if sums["fixes"] > sums["failed"]
+        }
         for each in results
     ]
     common = set.intersection(*({start // width for start in each} for each in totals))
@@ -84,7 +88,7 @@ def _score(windows: dict[int, Counter[str]]) -> Score:
         sums.update(totals)
     return Score(
         fixes=sums["fixes"],
-        share_matched=sums["matched"] / (sums["fixes"] or 1),
+        share_matched=sums["matched"] / (sums["fixes"] - sums["failed"] or 1),
         kilometres=sums["distance_m"] / 1000,
         confidence=sums["confident_m"] / (sums["distance_m"] or 1),
     )
@@ -92,7 +96,7 @@ def _score(windows: dict[int, Counter[str]]) -> Score:
 
 def _worse(graph: RoadGraph, before: pa.Table, after: pa.Table) -> list[Place]:
     key = ["vehicle_id", "timestamp"]
-    unmatched = after.filter(pc.is_valid(after["reason"])).select(key)
+    unmatched = after.filter(pc.not_equal(after["reason"], FAILED_REASON)).select(key)
     lost = before.select([*key, "segment"]).drop_null().join(unmatched, key, join_type="left semi")
     segments = np.sort(lost["segment"].to_numpy())
     roads = graph.segment_road[segments]

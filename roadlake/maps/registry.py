@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from roadlake.catalog.lake import new_slot
+from roadlake.catalog.lake import is_live, new_slot
 from roadlake.catalog.result_sets import ResultSets
 from roadlake.catalog.schema import files, maps, result_sets
 from roadlake.catalog.snapshots import take_snapshot
@@ -92,8 +92,9 @@ class Maps:
                 raise InputError(f"{base_map.name} is active. Promote another map first.")
             for each in sets:
                 self._sets.remove(tx, each.id)
-            gone = maps.delete().filter_by(id=base_map.id).returning(maps.c.file_id)
-            self._lake.drop(tx, tx.scalars(gone).all())
+            tx.execute(maps.delete().filter_by(id=base_map.id))
+            owned = sa.select(files.c.id).where(files.c.owner == base_map.id, is_live)
+            self._lake.drop(tx, tx.scalars(owned).all())
         for path in list(self._cache.list(f"maps/{base_map.id}")):
             self._cache.delete(path)
 
