@@ -6,12 +6,15 @@ second savepoint and its parsing of dates.
 """
 
 import argparse
+import logging
 import random
 import statistics
 import time
 from contextlib import closing
+from pathlib import Path
 
 import msgpack
+import psutil
 import psycopg2
 import shapely
 
@@ -88,28 +91,44 @@ def roadlake(url, records):
             )
 
 
+def cpu_seconds(postmaster):
+    """Of this process and the server's. Unlike wall time, a busy machine hardly changes it."""
+    time.sleep(0.3)  # A backend is counted once it has ended.
+    ended = postmaster.cpu_times()
+    return time.process_time() + ended.children_user + ended.children_system
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--spatial-index", action="store_true")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     table = TABLE + ("; CREATE INDEX ON floods USING gist (geom)" if options.spatial_index else "")
     with running_postgres() as server:
         url = server.new_database(postgis=True)
+        folder = Path(server.as_admin("SHOW data_directory")[0][0])
+        postmaster = psutil.Process(int((folder / "postmaster.pid").read_text().split()[0]))
         for name, bad_share in (("clean", 0), ("1 bad in 1000", 0.001)):
             records = as_records(make_messages(options.rows, bad_share))
-            rates, digests = {one_by_one: [], roadlake: []}, set()
+            seconds, digests = {one_by_one: [], roadlake: []}, set()
             for _ in range(options.repeats):
-                for load, measured in rates.items():
+                for load, measured in seconds.items():
                     sql(url, table)
-                    started = time.perf_counter()
+                    cpu, started = cpu_seconds(postmaster), time.perf_counter()
                     load(url, records)
-                    measured.append(options.rows / (time.perf_counter() - started))
+                    measured.append((time.perf_counter() - started, cpu_seconds(postmaster) - cpu))
                     digests.update(sql(url, DIGEST))
             assert len(digests) == 1, "the tables differ"
-            theirs, ours = map(statistics.median, rates.values())
-            print(f"{name}: {ours:,.0f} rows/s beside {theirs:,.0f}: {ours / theirs:.1f} times")
+            for number, clock in enumerate(["wall", "CPU"]):
+                theirs, ours = (
+                    options.rows / statistics.median(run[number] for run in runs)
+                    for runs in seconds.values()
+                )
+                print(
+                    f"{name}, {clock}: {ours:,.0f} rows/s beside {theirs:,.0f}: {ours / theirs:.1f} times"
+                )
 
 
 if __name__ == "__main__":

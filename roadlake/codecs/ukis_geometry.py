@@ -2,12 +2,12 @@
 
 import json
 import struct
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyproj
 import shapely
 
@@ -47,15 +47,8 @@ def locate(
     faults: dict[int, str],
 ) -> np.ndarray:
     """Each is in the system that is `declared`, else in its WKB's, else in `undeclared`."""
-    rows_by_crs: dict[str | None, list[int]] = defaultdict(list)
-    for row, (crs, srid) in enumerate(
-        zip(declared, shapely.get_srid(geometries).tolist(), strict=True)
-    ):
-        if srid >= 0:  # Otherwise there is no geometry.
-            rows_by_crs[str(crs) if crs else f"EPSG:{srid}" if srid else undeclared].append(row)
     located = np.full(len(geometries), None)
-    for source, listed in rows_by_crs.items():
-        rows = np.array(listed)
+    for source, rows in _by_system(geometries, declared, undeclared):
         if (transformer := _transformer(source or WGS84, target)) is None:
             unfit, reason = rows, "its coordinate system is unknown, or not tied to the earth"
         else:
@@ -85,6 +78,21 @@ def geo_metadata(column: str) -> str:
     """GeoParquet's description of a column of any geometries in WGS 84."""
     described = {column: {"encoding": "WKB", "geometry_types": []}}
     return json.dumps({"version": "1.1.0", "primary_column": column, "columns": described})
+
+
+def _by_system(
+    geometries: np.ndarray, declared: Sequence[Any], undeclared: str | None
+) -> Iterator[tuple[str | None, np.ndarray]]:
+    names = pa.array([str(crs) if crs else "" for crs in declared], pa.string()).dictionary_encode()
+    srids = shapely.get_srid(geometries)
+    rows = np.flatnonzero(~shapely.is_missing(geometries))
+    systems = names.indices.to_numpy().astype(np.int64)[rows] << 32 | srids[rows].clip(0)
+    order = np.argsort(systems)
+    for alike in (
+        np.split(rows[order], np.flatnonzero(np.diff(systems[order])) + 1) if len(rows) else []
+    ):
+        name, srid = names[alike[0]].as_py(), srids[alike[0]]
+        yield name or (f"EPSG:{srid}" if srid > 0 else undeclared), alike
 
 
 def _from_wkb(wkbs: np.ndarray) -> np.ndarray:

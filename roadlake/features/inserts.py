@@ -4,7 +4,8 @@ Any range of its rows can be applied, with the same result as one insert per mes
 """
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import pyarrow as pa
 import shapely
 from psycopg import sql
 
-from roadlake.codecs.ukis import Feature, geometries_in
+from roadlake.codecs.ukis import Feature
+from roadlake.codecs.ukis_geometry import CRS_FIELD, locate, parse
 from roadlake.features.tables import MARK_COLUMN, Geometry, Table
 from roadlake.features.values import as_text
 from roadlake.postgis.copy import copy_rows
@@ -37,7 +39,7 @@ def column_values(table: Table, features: list[Feature]) -> dict[str, list[Any]]
     for name, column in mapping.items():
         if column is None:
             continue
-        found = [each.get(name, ABSENT) for each in properties]
+        found = list(map(dict.get, properties, repeat(name), repeat(ABSENT)))
         if column in values:
             found = [a if b is ABSENT else b for a, b in zip(values[column], found, strict=True)]
         values[column] = found
@@ -46,7 +48,7 @@ def column_values(table: Table, features: list[Feature]) -> dict[str, list[Any]]
 
 
 def property_names(features: list[Feature]) -> set[str]:
-    return set(chain.from_iterable(feature.properties for feature in features))
+    return set().union(*[feature.properties for feature in features])
 
 
 class Insert:
@@ -58,6 +60,9 @@ class Insert:
         self._staged: dict[str, pa.Array] = {}
         self._expressions: dict[str, sql.Composable] = {}
         self._updates = table.handler.on_conflict == "do update"
+        #: Equal for rows of one key; negative until the database has been asked.
+        self._keys = np.full(len(features), -1)
+        self._composed: dict[int, tuple[str, str]] = {}
         lacking: dict[str, np.ndarray] = {}
         for name, values in column_values(table, features).items():
             if (column := table.columns.get(name)) is None or name == MARK_COLUMN:
@@ -71,11 +76,7 @@ class Insert:
         for absent in lacking.values():
             is_blank &= absent
         if geometry := table.geometry:
-            located = geometries_in(geometry.crs, features, table.handler.crs, faults)
-            staged = self._stage(pa.array(shapely.to_wkb(located, byte_order=1), pa.binary()))
-            self._expressions[geometry.column.name] = _fitted(
-                staged, geometry, table.postgis_schema
-            )
+            self._stage_geometry(geometry, features, faults)
         self._filled = np.flatnonzero(~is_blank)
         # In a plain insert, to leave out a column that has no default is to give it NULL.
         optional = [name for name in lacking if self._updates or table.columns[name].has_default]
@@ -107,48 +108,70 @@ class Insert:
         }
         staged = pa.table({k: v.astype(np.int32) for k, v in own.items()} | self._staged)
         copy_rows(connection, self._staging, staged.take(rows))
+        # Without statistics, the planner would sort rows that are in order already.
+        connection.execute(sql.SQL("ANALYZE {} (place)").format(self._staging))
 
-    def apply(self, connection: psycopg.Connection, first: int, end: int) -> None:
+    def statements(self, connection: psycopg.Connection, first: int, end: int) -> Iterator[str]:
         rows = self._rows[slice(*np.searchsorted(self._rows, [first, end]))]
-        if len(rows):
-            steps = self._rounds(connection, rows) if self._updates else self._runs(rows)
-            connection.execute(sql.SQL(";").join([self._statement(*step) for step in steps]))
+        if not len(rows):
+            return
+        versions = self._versions(connection, rows)
+        if versions is None:  # Rows must go in their order, so only neighbours share a statement.
+            steps = np.split(rows, np.flatnonzero(np.diff(self._layouts[rows])) + 1)
+        else:  # A statement may touch a key once: all first versions go, then all second ones.
+            step = versions * len(self._left_out) + self._layouts[rows]
+            order = np.argsort(step, kind="stable")
+            steps = np.split(rows[order], np.flatnonzero(np.diff(step[order])) + 1)
+        for places in steps:
+            if (layout := self._layouts[places[0]]) not in self._composed:
+                self._composed[layout] = self._compose(layout)
+            head, tail = self._composed[layout]
+            yield f"{head} WHERE {_among(places, rows)} ORDER BY place {tail}"
 
     def _stage(self, values: pa.Array) -> sql.Identifier:
         self._staged[name := f"c{len(self._staged)}"] = values
         return sql.Identifier(name)
 
-    def _runs(self, rows: np.ndarray) -> Iterator[tuple[int, sql.Composable]]:
-        layouts = self._layouts[rows]
-        for first, end in pairwise([0, *np.flatnonzero(np.diff(layouts)) + 1, len(rows)]):
-            yield layouts[first], _between(rows[first], rows[end - 1])
+    def _stage_geometry(
+        self, geometry: Geometry, features: list[Feature], faults: dict[int, str]
+    ) -> None:
+        wkbs = np.array([feature.wkb for feature in features], object)
+        sent = parse(wkbs.tolist(), faults)
+        declared = [feature.meta.get(CRS_FIELD) for feature in features]
+        shapes = locate(sent, declared, self._table.handler.crs, geometry.crs, faults)
+        moved = np.fromiter(map(is_not, shapes, sent), bool, len(sent))
+        wkbs[moved] = shapely.to_wkb(shapes[moved])
+        staged = self._stage(pa.array(wkbs, pa.binary()))
+        fitted = _fitted(staged, shapes, geometry, self._table.postgis_schema)
+        self._expressions[geometry.column.name] = fitted
 
-    def _rounds(
-        self, connection: psycopg.Connection, rows: np.ndarray
-    ) -> list[tuple[int, sql.Composable]]:
-        """A statement may touch a key once: first go all first versions, then all second ones."""
-        key = [
-            self._expressions[c]
-            for c in self._table.conflict_key().columns
-            if c in self._expressions
-        ]
-        if not key or len(rows) == 1:
-            return list(self._runs(rows))
-        everything = _between(rows[0], rows[-1])
-        query = sql.SQL(
-            "SELECT layout, array_agg(place)::text FROM ("
-            "SELECT place, layout, CASE WHEN num_nonnulls({key}) = 0 THEN 1 "
-            "ELSE row_number() OVER (PARTITION BY {key} ORDER BY place) END AS version "
-            "FROM {staging} WHERE {everything}) AS versions "
-            "GROUP BY version, layout ORDER BY version, min(place)"
-        ).format(key=sql.SQL(", ").join(key), staging=self._staging, everything=everything)
-        rounds = connection.execute(query).fetchall()
-        if len(rounds) == 1:
-            return [(rounds[0][0], everything)]
-        listed = sql.SQL("place = ANY ({}::int[])")
-        return [(layout, listed.format(places)) for layout, places in rounds]
+    def _versions(self, connection: psycopg.Connection, rows: np.ndarray) -> np.ndarray | None:
+        """For each row of an upsert, how many of these rows have its key and come before it."""
+        columns = self._table.conflict_key().columns if self._updates else []
+        if not (key := [self._expressions[c] for c in columns if c in self._expressions]):
+            return None
+        if (self._keys[rows] < 0).any():
+            # Only the database knows which keys are equal: 7 and 07 may be.
+            query = sql.SQL(
+                "SELECT array_agg(place) FROM {staging} WHERE {rows} AND num_nonnulls({key}) > 0 "
+                "GROUP BY {key} HAVING count(*) > 1"
+            ).format(
+                staging=self._staging, rows=sql.SQL(_among(rows, rows)), key=sql.SQL(", ").join(key)
+            )
+            alike = [places for (places,) in connection.execute(query, binary=True)]
+            self._keys[:] = -1
+            self._keys[rows] = rows
+            if alike:
+                firsts = np.repeat([places[0] for places in alike], list(map(len, alike)))
+                self._keys[list(chain.from_iterable(alike))] = firsts
+        order = np.argsort(self._keys[rows], kind="stable")
+        ordered = self._keys[rows][order]
+        versions = np.empty(len(rows), np.int64)
+        versions[order] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
+        return versions
 
-    def _statement(self, layout: int, condition: sql.Composable) -> sql.Composable:
+    def _compose(self, layout: int) -> tuple[str, str]:
+        """A statement's parts before and after the choice of rows."""
         given = {c: e for c, e in self._expressions.items() if c not in self._left_out[layout]}
         if MARK_COLUMN in self._table.columns:
             given[MARK_COLUMN] = sql.Literal(self._loader)
@@ -161,31 +184,47 @@ class Insert:
             )
         elif self._table.handler.on_conflict:
             conflict = sql.SQL("ON CONFLICT DO NOTHING")
-        return sql.SQL("INSERT INTO {} ({}) SELECT {} FROM {} WHERE {} ORDER BY place {}").format(
+        insert = sql.SQL("INSERT INTO {} ({}) SELECT {} FROM {}").format(
             self._table.name,
             sql.SQL(", ").join(map(sql.Identifier, given)),
             sql.SQL(", ").join(given.values()),
-            *(self._staging, condition, conflict),
+            self._staging,
         )
+        return insert.as_string(), conflict.as_string()
 
 
-def _between(first: int, last: int) -> sql.Composable:
-    return sql.SQL("place BETWEEN {} AND {}").format(int(first), int(last))
+def _among(places: np.ndarray, rows: np.ndarray) -> str:
+    """A condition that picks `places` out of `rows`, by the shorter list."""
+    spanned = rows[slice(*np.searchsorted(rows, [places[0], places[-1] + 1]))]
+    span = f"place BETWEEN {places[0]} AND {places[-1]}"
+    if len(spanned) == len(places):
+        return span
+    if len(spanned) > 2 * len(places):
+        return f"place = ANY ({_array(places)})"
+    others = np.setdiff1d(spanned, places, assume_unique=True)
+    return f"{span} AND place NOT IN (SELECT unnest({_array(others)}))"
 
 
-def _fitted(wkb: sql.Identifier, geometry: Geometry, postgis: str) -> sql.Composable:
-    """With the column's SRID, dimensions and multiplicity."""
+def _array(places: np.ndarray) -> str:
+    return "'{" + ",".join(map(str, places.tolist())) + "}'::int[]"
+
+
+def _fitted(
+    wkb: sql.Identifier, shapes: np.ndarray, geometry: Geometry, postgis: str
+) -> sql.Composable:
+    """With the column's SRID and, where some of `shapes` lack them, its dimensions and parts."""
     value = "{gis}.ST_SetSRID({gis}.ST_GeomFromEWKB({wkb}), {srid})"
     if shape := geometry.shape:
         kind = shape.rstrip("ZM")
         force = {"": "2D", "Z": "3DZ", "M": "3DM", "ZM": "4D"}[shape.removeprefix(kind)]
-        value = f"{{gis}}.ST_Force{force}({value})"
+        if force != "2D" or (shapely.get_coordinate_dimension(shapes) > 2).any():
+            value = f"{{gis}}.ST_Force{force}({value})"
+        has_parts = (shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT).any()
         if kind.startswith("Multi"):
             value = f"{{gis}}.ST_Multi({value})"
-        elif kind in ("Point", "LineString", "Polygon"):
-            # The second byte of our WKB is its type, and those above 3 have parts.
+        elif kind in ("Point", "LineString", "Polygon") and has_parts:
             value = (
-                f"CASE WHEN get_byte({{wkb}}, 1) > 3 AND {{gis}}.ST_NumGeometries({value}) = 1 "
+                f"CASE WHEN {{gis}}.ST_NumGeometries({value}) = 1 "
                 f"THEN {{gis}}.ST_GeometryN({value}, 1) ELSE {value} END"
             )
     return sql.SQL(f"({value})::{{cast}}").format(

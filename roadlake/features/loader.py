@@ -1,6 +1,7 @@
 """Load a batch of records through handlers. A message goes into all their tables, or into none."""
 
 import logging
+import math
 import re
 from collections.abc import Sequence
 
@@ -19,6 +20,13 @@ log = logging.getLogger(__name__)
 # SQLSTATE classes that are no fault of a row: the connection, locks, space, rights and the like.
 # Of class 42, a syntax error is one: some types raise it for their values.
 _NOT_THE_ROW = re.compile("08|0A|25|28|3D|3F|40|42(?!601)|53|55|57|58|F0|XX00[12]")
+
+# What an attempt costs by itself, counted in rows.
+_ROWS_PER_ATTEMPT = 50
+_DEFER = "SET CONSTRAINTS ALL DEFERRED"
+_BEGIN = f"SAVEPOINT attempt; {_DEFER}"
+# A deferred constraint would otherwise fail the whole batch when it commits.
+_KEEP = "SET CONSTRAINTS ALL IMMEDIATE; RELEASE attempt"
 
 
 def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.Table) -> Loaded:
@@ -46,38 +54,41 @@ def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.
 def _apply(
     connection: psycopg.Connection, inserts: list[Insert], rows: int, faults: dict[int, str]
 ) -> None:
-    """Halve a range that fails until its first bad row is alone, then speed up again."""
-    first, step, last_refused = 0, rows, -1
-    suspect_end = 0
+    """Halve a range that fails until its first bad row is alone."""
+    first, step, suspect_end = 0, rows, 0
+    refused: list[int] = []
+    connection.execute(_BEGIN)
     while first < rows:
         end = min(first + step, rows)
         reason = _attempt(connection, inserts, first, end)
         if reason is None:
             first = end
-            step = (suspect_end - first + 1) // 2 if first < suspect_end else 2 * step
         elif end - first > 1:
-            suspect_end, step = end, (end - first) // 2
+            suspect_end = end
         else:
             faults[first] = reason
-            # What fails is done twice, so stay short of where the next bad row may be.
-            step = max(1, (first - last_refused) // 4)
-            first, last_refused, suspect_end = end, first, 0
+            refused.append(first)
+            first, suspect_end = end, 0
+        if first < suspect_end:
+            step = max(1, (suspect_end - first) // 2)
+        elif refused:
+            # This step balances the attempts against the rows that a failure makes us do twice.
+            gap = max(first // len(refused), first - refused[-1])
+            step = max(1, min(math.isqrt(_ROWS_PER_ATTEMPT * gap), gap // 2))
+    connection.execute(_KEEP)
 
 
 def _attempt(
     connection: psycopg.Connection, inserts: list[Insert], first: int, end: int
 ) -> str | None:
     """Why the database refused these rows, if it did."""
-    connection.execute("SAVEPOINT attempt; SET CONSTRAINTS ALL DEFERRED")
     try:
-        for insert in inserts:
-            insert.apply(connection, first, end)
-        # A deferred constraint would otherwise fail the whole batch when it commits.
-        connection.execute("SET CONSTRAINTS ALL IMMEDIATE; RELEASE attempt")
+        statements = [s for insert in inserts for s in insert.statements(connection, first, end)]
+        connection.execute(";".join([*statements, _KEEP, _BEGIN]))
     except psycopg.Error as error:
         state = error.sqlstate
         if state is None or _NOT_THE_ROW.match(state):
             raise
-        connection.execute("ROLLBACK TO attempt; RELEASE attempt")
+        connection.execute(f"ROLLBACK TO attempt; {_DEFER}")
         return error.diag.message_primary or state
     return None

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadlake.features.tables import Column
+from roadlake.postgis.copy import holds_nul
 
 _INTEGERS = ("int2", "int4", "int8")
 _TIMES = ("date", "timestamp", "timestamptz")
@@ -37,9 +38,9 @@ def as_text(values: list[Any], column: Column, faults: dict[int, str]) -> pa.Arr
         return pa.array(values, pa.int64()).cast(pa.string())
     else:
         texts = _one_by_one(values, write, column, faults)
-    has_nul = pc.match_substring(texts, "\0")
-    if not has_nul.true_count:
+    if not holds_nul(texts):
         return texts
+    has_nul = pc.match_substring(texts, "\0")
     for row in pc.indices_nonzero(has_nul).to_pylist():
         faults.setdefault(row, f"the text for {column.name} holds a NUL, which PostgreSQL refuses")
     return pc.if_else(has_nul, None, texts)

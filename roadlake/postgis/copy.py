@@ -35,11 +35,26 @@ def copy_rows(connection: psycopg.Connection, target: sql.Identifier, rows: pa.T
         copy.write(_TRAILER)
 
 
+def holds_nul(texts: pa.Array) -> bool:
+    """A scan of the bytes rules most columns out, many times faster than one of the values."""
+    if not len(texts):
+        return False
+    offsets = np.frombuffer(
+        texts.buffers()[1],
+        np.int32 if texts.type == pa.string() else np.int64,
+        texts.offset + len(texts) + 1,
+    )
+    first, end = offsets[texts.offset], offsets[-1]
+    if first == end or np.frombuffer(texts.buffers()[2], np.uint8)[first:end].all():
+        return False
+    return bool(pc.match_substring(texts, "\0").true_count)
+
+
 def without_nul(texts: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
     """Replace NUL characters by U+FFFD, and log how many values had one."""
-    affected = pc.sum(pc.match_substring(texts, "\0")).as_py()
-    if not affected:
+    if not any(map(holds_nul, texts.chunks)):
         return texts
+    affected = pc.sum(pc.match_substring(texts, "\0")).as_py()
     log.warning("Replaced NUL characters by U+FFFD in %d values of %s", affected, column)
     return pc.replace_substring(texts, "\0", "\ufffd")
 
