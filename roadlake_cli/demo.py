@@ -14,11 +14,16 @@ from roadlake_cli.running import keep_running, run_once
 from roadlake_cli.terminal import note, print_table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from roadlake.maps.graph import RoadGraph
     from roadlake.project import Project
+    from roadlake.simulation.traffic import Jam
 
 commands = typer.Typer()
 
 _HISTORY = timedelta(hours=1)
+_TRIAL = timedelta(minutes=20)
 _VEHICLES = 80
 _MARKER = ".demo"
 _SETTINGS = """\
@@ -27,6 +32,7 @@ _SETTINGS = """\
 layers:
   gps:
     topic: gps
+    index: [time:timewindow:3600000, tile:xyz:13]
     flush: 15 s
 matching: {{window: 1 min, lateness: 10 s}}
 """
@@ -63,7 +69,9 @@ def demo(
                 _write_settings(folder, "# Its broker lived only as long as the demo ran.")
     except Timeout:
         raise InputError(f"A demo is running in {folder} already. Choose another --dir.") from None
-    note(f"\nThe demo's project stays in {folder}. Try `roadlake speeds` there.")
+    note(
+        f"\nThe demo's project stays in {folder}. Try `roadlake serve` or `roadlake speeds` there."
+    )
 
 
 def _write_settings(folder: Path, kafka: str) -> None:
@@ -72,7 +80,7 @@ def _write_settings(folder: Path, kafka: str) -> None:
 
 def _empty(folder: Path) -> None:
     """Only of what the demo makes: people may have saved their own files beside it."""
-    for name in ("lake", ".roadlake"):
+    for name in ("lake", ".roadlake", "exports"):
         shutil.rmtree(folder / name, ignore_errors=True)
     (folder / "speeds.gpkg").unlink(missing_ok=True)
 
@@ -87,7 +95,9 @@ def _play(project: "Project", map_file: Path | None, once: bool, port: int | Non
         write_town(map_file := project.folder / "generated-town.osm.pbf")
         note("The town is generated. For real roads: roadlake demo --map FILE.osm.pbf")
     graph = project.maps.graph(project.maps.add(map_file).id)
-    fleet = Fleet(graph, datetime.now(UTC) - _HISTORY, _VEHICLES)
+    start = datetime.now(UTC) - _HISTORY
+    jams = _jams(graph, Fleet(graph, start, _VEHICLES).advance(start + _TRIAL).truth, start)
+    fleet = Fleet(graph, start, _VEHICLES, jams=jams)
     writer = Writer(project.kafka, "gps")
     note(f"{_VEHICLES} simulated vans have driven for an hour, and report every 5 s.")
     has_shown_speeds = False
@@ -105,6 +115,18 @@ def _play(project: "Project", map_file: Path | None, once: bool, port: int | Non
         _print_busiest_streets(project)
     else:
         keep_running(project, port, each_second=drive)
+
+
+def _jams(graph: "RoadGraph", trial: "pa.Table", start: datetime) -> list["Jam"]:
+    """The busiest street is jammed one way, for half of each of the next hours."""
+    from roadlake.simulation.traffic import Jam, busiest_stretch
+
+    stretch, first = (
+        busiest_stretch(graph, trial["segment"].to_numpy()),
+        start + timedelta(minutes=40),
+    )
+    starts = (first + timedelta(hours=hour) for hour in range(12))
+    return [Jam(stretch, since, since + timedelta(minutes=30), speed_kmh=8) for since in starts]
 
 
 def _print_busiest_streets(project: "Project") -> None:

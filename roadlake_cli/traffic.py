@@ -27,7 +27,7 @@ def speeds(
     bbox: Annotated[str | None, typer.Option(help="west,south,east,north in degrees.")] = None,
     polygon: Annotated[Path | None, typer.Option(help="A GeoJSON or other GIS file.")] = None,
     min_vehicles: Annotated[
-        int, typer.Option(min=0, help="Leave out what rests on fewer vehicles.")
+        int, typer.Option(min=0, max=10**6, help="Leave out what rests on fewer vehicles.")
     ] = 1,
     output: Output = None,
 ) -> None:

@@ -138,6 +138,18 @@ class Traffic:
         return stop_m, np.rint(1000 * np.where(parks, parked_s, waiting_s))
 
 
+def busiest_stretch(graph: RoadGraph, driven: np.ndarray, length_m: float = 700) -> np.ndarray:
+    """A place for a jam: the segment that is most often in `driven`, and those straight ahead."""
+    stretch = [np.bincount(driven, minlength=1).argmax()]
+    while graph.segment_length_m[stretch].sum() < length_m:
+        turns = np.arange(*graph.segment_first_turn[stretch[-1] : stretch[-1] + 2])
+        turns = turns[graph.turn_angle_deg[turns] < 60]
+        if not len(turns):
+            break
+        stretch.append(graph.turn_segment[turns[graph.turn_angle_deg[turns].argmin()]])
+    return np.array(stretch)
+
+
 def driven_share(traversals: np.ndarray, at_ms: np.ndarray | int) -> np.ndarray:
     """How much of its segment each vehicle has behind it."""
     stopped, resumed = traversals["stopped"], traversals["resumed"]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
 
 from roadlake.errors import ConflictError, InputError, RoadlakeError, SettingsError
-from roadlake.web import herd, monitoring, ngsi
+from roadlake.web import herd, monitoring, ngsi, other_views, pages, speed_map, traffic
 from roadlake.web.access import ServedProject, configured_token
 from roadlake.web.guard import Guard
 
@@ -35,8 +36,9 @@ def create_app(folder: Path) -> FastAPI:
     app.state.project = project
     app.add_middleware(Guard, token=configured_token())
     app.add_exception_handler(RoadlakeError, _explain)
-    for part in (monitoring, ngsi, herd):
+    for part in (pages, monitoring, traffic, speed_map, other_views, ngsi, herd):
         app.include_router(part.router)
+    app.mount("/static", StaticFiles(directory=pages.STATIC_FOLDER))
     return app
 
 

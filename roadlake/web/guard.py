@@ -41,6 +41,8 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
+                # Or browsers would keep the scripts of an earlier release.
+                MutableHeaders(scope=message).setdefault("Cache-Control", "no-cache")
             await send(message)
 
         headers = Headers(scope=scope)

@@ -1,14 +1,83 @@
 """Routes for supervisors and Prometheus."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
+from roadlake.archive.layer import Layer
+from roadlake.archive.progress import stored_progress
+from roadlake.archive.totals import totals
+from roadlake.catalog.snapshots import last_snapshot_ms
+from roadlake.errors import RoadlakeError
+from roadlake.project import Project
+from roadlake.streams.topic import describe_topic
 from roadlake.web.access import OpenProject
 
 router = APIRouter(tags=["monitoring"])
 
+_OF_LAYERS = {
+    "archived_records": "Records in the archive.",
+    "quarantined_records": "Records that could not be decoded or placed.",
+    "lost_offsets": "Offsets that left the topic before they were read.",
+    "topic_up": "1 if the broker described the topic.",
+    "lag_records": "Offsets of the topic that are yet to be archived.",
+}
+_OF_PROJECT = {
+    "windows_waiting": "Windows that are due to be matched, measured or loaded.",
+    "newest_window_timestamp_seconds": "The end of the newest window that has been measured.",
+    "snapshot_timestamp_seconds": "When the catalog was last copied to storage.",
+}
+
 
 @router.get("/health")
-def health(project: OpenProject) -> dict[str, str]:
-    """200 while the catalog answers, and else 503."""
-    with project.lake.catalog.read():
-        return {"status": "ok"}
+def health(request: Request) -> dict[str, str]:
+    """200 while the settings can be read and the catalog answers, and else 503."""
+    try:
+        with request.app.state.project.current().lake.catalog.read():
+            return {"status": "ok"}
+    except RoadlakeError:
+        # This route needs no token, so it names no folder or database.
+        raise HTTPException(503, "The project is unwell. `roadlake doctor` says why.") from None
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(project: OpenProject) -> Response:
+    """Gauges in Prometheus's text format, read from the catalog and the broker."""
+    registry = CollectorRegistry()
+    gauges = {
+        n: Gauge(n, text, ["layer"], "roadlake", registry=registry)
+        for n, text in _OF_LAYERS.items()
+    }
+    for layer in project.layers:
+        for name, value in _of_layer(project, layer).items():
+            gauges[name].labels(layer.name).set(value)
+    for name, value in _of_project(project).items():
+        Gauge(name, _OF_PROJECT[name], namespace="roadlake", registry=registry).set(value)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _of_layer(project: Project, layer: Layer) -> dict[str, float]:
+    counted = totals(layer)
+    values: dict[str, float] = {
+        "archived_records": counted.rows,
+        "quarantined_records": counted.quarantined,
+        "lost_offsets": sum(incident.lost_offsets for incident in counted.incidents),
+    }
+    if not project.is_streamed(layer.name):
+        return values
+    progress = stored_progress(layer)
+    try:
+        topic = describe_topic(project.kafka, str(layer.settings.topic))
+    except RoadlakeError:
+        return values | {"topic_up": 0}
+    return values | {"topic_up": 1, "lag_records": progress.lag(topic) if progress else topic.size}
+
+
+def _of_project(project: Project) -> dict[str, float]:
+    sets = project.result_sets
+    values = {
+        "windows_waiting": sum(sets.due_days().values()),
+        "snapshot_timestamp_seconds": last_snapshot_ms(project.lake) / 1000,
+    }
+    if (active := sets.active()) and (newest := sets.newest_measured(active)):
+        values["newest_window_timestamp_seconds"] = (newest + active.window_ms) / 1000
+    return values

@@ -1,0 +1,64 @@
+"""What the speed map's tiles say about each road."""
+
+import numpy as np
+import shapely
+
+from roadlake.maps.graph import RoadGraph
+from roadlake.speeds.forecast import Forecast
+from roadlake.web.vector_tiles import Lines, encode_layer
+
+#: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 was never driven.
+BAND_LIMITS = (0.75, 0.5, 0.25)
+RIGHT, MIDDLE, LEFT = 0, 1, 2
+
+# In a tile with more roads, the two directions could not be told apart.
+_MOST_WITH_SIDES = 12_000
+_NAMES_FROM_ZOOM = 13
+
+
+def speed_layer(lines: Lines, traffic: Forecast) -> bytes:
+    graph = traffic.profile.graph
+    along = graph.road_first_segment[lines.road]
+    against = graph.segment_opposite[along]
+    segments = np.stack([along, np.where(against < 0, along, against)])
+    ratio = traffic.speed_kmh[segments] / traffic.profile.free_flow_kmh[segments]
+    band = np.where(traffic.vehicles[segments] > 0, 1 + np.digitize(ratio, BAND_LIMITS), 0)
+    split = (against >= 0) & band.any(axis=0) & (len(along) <= _MOST_WITH_SIDES)
+    whole, halves = np.flatnonzero(~split), np.flatnonzero(split)
+    line = np.concatenate([whole, halves, halves])
+    counts = [len(whole), len(halves), len(halves)]
+    direction = np.concatenate([band[:, whole].argmax(axis=0), np.repeat([0, 1], counts[1:])])
+    return encode_layer(
+        "roads",
+        lines.take(line),
+        band=band[direction, line],
+        observed=traffic.is_observed[segments[direction, line]].astype(int),
+        size=_sizes(graph, lines.road[line]),
+        side=np.repeat([MIDDLE, RIGHT, LEFT], counts),
+    )
+
+
+def change_layer(name: str, graph: RoadGraph, lines: Lines, status: np.ndarray) -> bytes:
+    road_status = status[graph.road_first_segment[lines.road]]
+    return encode_layer(name, lines, status=road_status, size=_sizes(graph, lines.road))
+
+
+def name_layer(graph: RoadGraph, lines: Lines, zoom: int) -> bytes:
+    """Roads of one name are joined, since most are too short for a label."""
+    if zoom < _NAMES_FROM_ZOOM or not 0 < len(lines.road) <= _MOST_WITH_SIDES:
+        return b""
+    lines = lines.take(np.argsort(graph.road_name[lines.road], kind="stable"))
+    _, first, name = np.unique(graph.road_name[lines.road], return_index=True, return_inverse=True)
+    joined = shapely.line_merge(shapely.multilinestrings(lines.shapes(), indices=name))
+    lines = Lines.of(lines.road[first], joined)
+    names = graph.names.take(graph.road_name[lines.road]).to_numpy(zero_copy_only=False)
+    named = np.flatnonzero(names != "")
+    sizes = _sizes(graph, lines.road[named])
+    return encode_layer("names", lines.take(named), size=sizes, name=names[named].astype(str))
+
+
+def _sizes(graph: RoadGraph, roads: np.ndarray) -> np.ndarray:
+    sizes = {"motorway": 2, "trunk": 2, "primary": 2, "secondary": 2, "tertiary": 1}
+    return np.array([sizes.get(name, 0) for name in graph.highways.to_pylist()])[
+        graph.road_highway[roads]
+    ]

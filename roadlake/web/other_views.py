@@ -1,0 +1,96 @@
+"""Routes behind the speed map's views of archive coverage and of a map change."""
+
+import threading
+from functools import lru_cache
+from typing import Any
+
+import shapely
+import sqlalchemy as sa
+from fastapi import APIRouter, Response
+
+from roadlake.archive.index import tiling_of
+from roadlake.catalog.schema import files, index_entries
+from roadlake.errors import InputError
+from roadlake.mapchange.diff import UNCHANGED, MapDiff, map_diff
+from roadlake.maps.registry import Maps
+from roadlake.promotion import pair_to_compare
+from roadlake.web.access import OpenProject
+from roadlake.web.drawing import change_layer, name_layer
+from roadlake.web.speed_map import Index, Zoom, as_tile, shapes_of
+
+router = APIRouter(prefix="/map", tags=["speed map"])
+
+_MOST_TILES = 5000
+_comparing = threading.Lock()
+
+
+@router.get("/coverage")
+def coverage(project: OpenProject, layer: str) -> dict[str, Any]:
+    """GeoJSON of the tiles that hold a layer's records; coarser ones if they are too many.
+
+    A file whose records touch several tiles counts in each.
+    """
+    if (attribute := project.layer(layer).index.tile) is None:
+        raise InputError(f"The layer {layer} has no tile in its index.")
+    tiling, entries = tiling_of(attribute), index_entries.c
+    with project.lake.catalog.read() as tx:
+        for coarser in range(tiling.level + 1):
+            tile = (entries.tile // sa.literal(4**coarser, sa.BigInteger)).label("parent")
+            count = sa.select(sa.func.count(tile.distinct())).where(entries.layer == layer)
+            if tx.execute(count).scalar_one() <= _MOST_TILES:
+                break
+        start = entries.window_start
+        first, last = sa.func.min(start).label("first"), sa.func.max(start).label("last")
+        by_file = sa.select(tile, entries.file_id, first, last).where(entries.layer == layer)
+        each = by_file.group_by("parent", entries.file_id).subquery()
+        sums = [sa.func.sum(files.c.rows), sa.func.count(), sa.func.sum(files.c.size)]
+        sums += [sa.func.min(each.c.first), sa.func.max(each.c.last)]
+        joined = sa.select(each.c.parent, *sums).join_from(
+            each, files, files.c.id == each.c.file_id
+        )
+        found = tx.execute(joined.group_by(each.c.parent)).all()
+    names = ("records", "files", "bytes", "first", "last")
+    features = [
+        {
+            "type": "Feature",
+            "geometry": shapely.box(*tiling.bounds(number)).__geo_interface__,
+            "properties": {"tile": str(tiling.label(number))}
+            | dict(zip(names, map(int, values), strict=True)),
+        }
+        for number, *values in found
+    ]
+    return {"type": "FeatureCollection", "features": features}
+
+
+@router.get("/changes")
+def changes(project: OpenProject) -> dict[str, Any]:
+    """The two maps that `roadlake map diff` would compare, and the kilometres that differ."""
+    project.result_sets.require_active()
+    old, new = pair_to_compare(project, [])
+    return {"old": old, "new": new, "kilometres": _diff(project.maps, old.id, new.id).kilometres}
+
+
+@router.get("/changes/{old}/{new}/{z}/{x}/{y}", response_class=Response)
+def change_tile(project: OpenProject, old: str, new: str, z: Zoom, x: Index, y: Index) -> Response:
+    """A vector tile of the new map's roads, and of the old map's where they differ."""
+    diff = _diff(project.maps, project.maps.find(old).id, project.maps.find(new).id)
+    before, after = (shapes_of(graph).in_tile(z, x, y) for graph in (diff.old, diff.new))
+    old_status = diff.old_status
+    (differing,) = (old_status[diff.old.road_first_segment[before.road]] != UNCHANGED).nonzero()
+    return as_tile(
+        change_layer("old", diff.old, before.take(differing), old_status),
+        change_layer("new", diff.new, after, diff.new_status),
+        name_layer(diff.new, after, z),
+    )
+
+
+def _diff(maps: Maps, old_id: str, new_id: str) -> MapDiff:
+    with _comparing:
+        return _worked_out(maps, old_id, new_id)
+
+
+@lru_cache(1)
+def _worked_out(maps: Maps, old_id: str, new_id: str) -> MapDiff:
+    diff = map_diff(maps, old_id, new_id)
+    _ = diff.kilometres
+    return diff

@@ -1,0 +1,168 @@
+"""Routes behind the speed map's first view. Times are milliseconds since 1970."""
+
+import threading
+from functools import lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from fastapi import APIRouter, HTTPException, Path, Query, Response
+
+from roadlake.catalog.result_sets import ResultSet
+from roadlake.catalog.results import Results
+from roadlake.catalog.schema import windows
+from roadlake.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
+from roadlake.maps.graph import RoadGraph
+from roadlake.project import Project
+from roadlake.speeds.forecast import FORGOTTEN_MS, Forecast
+from roadlake.speeds.model import TrafficModel
+from roadlake.speeds.profile import Profile
+from roadlake.speeds.stored import stored_profile
+from roadlake.speeds.timeline import quarters
+from roadlake.speeds.week import SLOT_MS, slots_of, zone_of
+from roadlake.web.access import OpenProject
+from roadlake.web.drawing import name_layer, speed_layer
+from roadlake.web.vector_tiles import RoadShapes
+
+router = APIRouter(prefix="/map", tags=["speed map"])
+
+Time = Annotated[int, Query(ge=0, le=32_503_680_000_000)]
+Zoom = Annotated[int, Path(ge=0, le=22)]
+Index = Annotated[int, Path(ge=0, lt=1 << 22)]
+
+_CLICK_PIXELS = 12
+_TILE_PIXELS = 512
+
+# A page asks for many tiles at once, and they all need the same things worked out.
+_working = threading.Lock()
+_shapes = lru_cache(3)(RoadShapes)
+
+
+@router.get("/state")
+def state(project: OpenProject) -> dict[str, Any]:
+    """The map, and the newest time with data. `version` changes when there is news."""
+    now, layers = project.lake.catalog.now_ms(), list(project.settings.layers)
+    if (active := project.result_sets.active()) is None:
+        return {"map": None, "layers": layers}
+    model, newest = _model(project), project.result_sets.newest_measured(active)
+    is_live = not newest or now - (newest + active.window_ms) < HOUR_MS
+    return {
+        "map": {"id": active.map_id, "name": project.maps.find(active.map_id).name},
+        "layers": layers,
+        "bounds": _bounds(model.profile()),
+        "timezone": zone_of(model.graph, project.settings.traffic),
+        "has_speeds": bool(newest),
+        "is_live": is_live,
+        "is_new": is_live and not _has_windows_before(project, active, now - 2 * HOUR_MS),
+        "latest": now - now % MINUTE_MS if is_live else newest,
+        "version": _version(project, model, Period(newest - DAY_MS, newest + 1)),
+    }
+
+
+@router.get("/timeline")
+def timeline(project: OpenProject, until: Time) -> list[dict[str, float]]:
+    """Distance driven and mean speed for each quarter of the 24 hours before a time."""
+    day = quarters(
+        project.lake, project.result_sets.require_active(), Period(until - DAY_MS, until)
+    )
+    return [quarter._asdict() for quarter in day]
+
+
+@router.get("/speeds/{z}/{x}/{y}", response_class=Response)
+def speed_tile(project: OpenProject, z: Zoom, x: Index, y: Index, time: Time) -> Response:
+    """A vector tile of roads, grouped by their speed against free flow."""
+    traffic = _forecast(project, _model(project), time)
+    graph = traffic.profile.graph
+    lines = shapes_of(graph).in_tile(z, x, y)
+    return as_tile(speed_layer(lines, traffic), name_layer(graph, lines, z))
+
+
+@router.get("/nearest")
+def nearest(
+    project: OpenProject,
+    lon: Annotated[float, Query(ge=-180, le=180)],
+    lat: Annotated[float, Query(ge=-90, le=90)],
+    zoom: Annotated[float, Query(ge=-2, le=24)],
+) -> dict[str, int | None]:
+    """The directed segment under a click, if there is one."""
+    reach = _CLICK_PIXELS / _TILE_PIXELS / 2 ** max(zoom, 8)
+    return {"segment": shapes_of(_model(project).graph).nearest_segment(lon, lat, reach)}
+
+
+@router.get("/segments/{segment}")
+def road(project: OpenProject, segment: int, time: Time, until: Time) -> dict[str, Any]:
+    """A segment at a time, and its 24 hours before `until` beside its profile."""
+    model = _model(project)
+    if not 0 <= segment < model.graph.segment_count:
+        raise HTTPException(404, f"The map has no segment {segment}.")
+    traffic = _forecast(project, model, time)
+    (described,) = traffic.described(np.array([segment])).to_pylist()
+    starts = np.arange(until - DAY_MS, until, SLOT_MS) // SLOT_MS * SLOT_MS
+    (week_kmh,), _ = traffic.profile.weeks(np.array([segment]))
+    typical_kmh = week_kmh[slots_of(starts, traffic.profile.zone)].round(1)
+    return described | {
+        "geometry": shapely.from_wkb(described["geometry"]).__geo_interface__,
+        "opposite": int(model.graph.segment_opposite[segment]),
+        "typical": list(zip(starts.tolist(), typical_kmh.tolist(), strict=True)),
+        "measured": _measured(model, segment, Period(int(starts[0]), until)),
+    }
+
+
+def shapes_of(graph: RoadGraph) -> RoadShapes:
+    with _working:
+        return _shapes(graph)
+
+
+def as_tile(*layers: bytes) -> Response:
+    return Response(b"".join(layers), media_type="application/vnd.mapbox-vector-tile")
+
+
+def _model(project: Project) -> TrafficModel:
+    with _working:
+        return project.speeds.model(project.result_sets.require_active())
+
+
+def _has_windows_before(project: Project, result_set: ResultSet, time: int) -> bool:
+    earlier = windows.select().filter_by(result_set=result_set.id).where(windows.c.start < time)
+    with project.lake.catalog.read() as tx:
+        return tx.execute(earlier.limit(1)).first() is not None
+
+
+def _version(project: Project, model: TrafficModel, period: Period) -> str:
+    measured = Results(project.lake, model.result_set).summary("measured", period).version
+    return f"{measured}-{stored_profile(project.result_sets, model.result_set).id}"
+
+
+def _forecast(project: Project, model: TrafficModel, time: int) -> Forecast:
+    recent = Period(time - FORGOTTEN_MS - model.result_set.window_ms, time + 1)
+    depends_on = _version(project, model, recent), time > project.lake.catalog.now_ms()
+    with _working:
+        return _cached_forecast(model, time, depends_on)
+
+
+@lru_cache(4)
+def _cached_forecast(model: TrafficModel, time: int, _depends_on: object) -> Forecast:
+    return next(model.forecasts([time]))
+
+
+@lru_cache(1)
+def _bounds(profile: Profile) -> list[float]:
+    """Around most of what was driven, so that one long trip does not make the rest tiny."""
+    graph, driven = profile.graph, profile.driven["segment"].to_numpy()
+    points = graph.segment_from_point[driven] if len(driven) > 100 else slice(None)
+    places = np.column_stack([graph.point_lon_e7[points], graph.point_lat_e7[points]]) / 1e7
+    return np.quantile(places, [0.005, 0.995], axis=0, method="nearest").ravel().tolist()
+
+
+def _measured(model: TrafficModel, segment: int, period: Period) -> list[tuple[int, float]]:
+    """The start and the speed of each quarter-hour in which it was driven."""
+    tables = [table.filter(pc.field("segment") == segment) for table in model.measured(period)]
+    if not tables:
+        return []
+    rows = pa.concat_tables(tables)
+    starts = rows["window_start"].cast(pa.int64()).to_numpy() // SLOT_MS * SLOT_MS
+    starts, quarter = np.unique(starts, return_inverse=True)
+    metres, seconds = (np.bincount(quarter, rows[name]) for name in ("distance_m", "duration_s"))
+    return list(zip(starts.tolist(), (3.6 * metres / seconds).round(1).tolist(), strict=True))
