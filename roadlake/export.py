@@ -64,7 +64,7 @@ class CsvWriter:
         has_marks = any(
             pc.any(pc.match_substring_regex(column, r'[",\r\n]')).as_py()
             for column in cells
-            if pa.types.is_string(column.type)
+            if _is_text(column.type)
         )
         options = pyarrow.csv.WriteOptions(
             include_header=False, quoting_style="needed" if has_marks else "none"
@@ -93,7 +93,7 @@ def _plain(values: pa.Array) -> pa.Array:
             values.cast(pa.timestamp(kind.unit)).cast(pa.string()), " ", "T"
         )
         return pc.binary_join_element_wise(text, "Z" if kind.tz else "", "")
-    if pa.types.is_binary(kind):
+    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
         return _through_duckdb("base64(value)", values).combine_chunks()
     if pa.types.is_floating(kind):
         # By way of text, a float32's 13.9 does not turn into 13.899999618530273.
@@ -102,9 +102,11 @@ def _plain(values: pa.Array) -> pa.Array:
     if pa.types.is_struct(kind):
         children = [_plain(child) for child in values.flatten()]
         return pa.StructArray.from_arrays(children, kind.names, mask=values.is_null())
-    if pa.types.is_list(kind) and not pa.types.is_map(kind):
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.MapType):
         whole = pa.concat_arrays([values])  # Without the offset of a slice.
-        return pa.ListArray.from_arrays(whole.offsets, _plain(whole.values), mask=whole.is_null())
+        items = _plain(whole.values)
+        parts = items.flatten() if pa.types.is_map(kind) else [items]
+        return type(whole).from_arrays(whole.offsets, *parts, mask=whole.is_null())
     return values
 
 
@@ -117,7 +119,11 @@ def _through_duckdb(expression: str, values: pa.Array | pa.ChunkedArray) -> pa.C
         return cursor.from_arrow(pa.table({"value": values})).select(expression).to_arrow_table()[0]
 
 
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not pa.types.is_string(column.type):
+    if not _is_text(column.type):
         return column
     return pc.replace_substring_regex(column, f"(?s){_FORMULA}", r"'\1")

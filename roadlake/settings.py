@@ -112,7 +112,11 @@ def read_settings(path: Path, model: type[Model]) -> Model:
         return model.model_validate(yaml.load(path.read_bytes(), _Loader) or {})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SettingsError(f"{path}, line {line}: {error.problem}") from None
+        problem = str(error.problem)
+        if re.search("alias|anchor|tag", problem) and type(error) is not yaml.MarkedYAMLError:
+            # YAML's own text would quote the value, which may be a password.
+            problem = "put a value that starts with *, & or ! in quotes"
+        raise SettingsError(f"{path}, line {line}: {problem}") from None
     except yaml.YAMLError:
         raise SettingsError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
@@ -145,6 +149,8 @@ class _Loader(yaml.SafeLoader):
             return [self.construct_object(item) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._section(node)
+        if node.tag.startswith("!"):
+            raise _problem(node, "put a value that starts with ! in quotes")
         if node.tag.endswith(":null"):
             return None
         return re.sub(r"\$\{(\w+)\}", lambda found: _variable(node, found[1]), node.value)

@@ -50,8 +50,7 @@ def write_avro(table: pa.Table) -> bytes:
 def read_avro(file: IO[bytes]) -> pa.Table:
     try:
         blocks: Any = fastavro.block_reader(file)
-        packed_schema = zlib.decompress(base64.b64decode(blocks.metadata[_SCHEMA_KEY]))
-        schema = pa.ipc.read_schema(pa.py_buffer(packed_schema))
+        schema = _schema_in(blocks)
         record = _with_original_names(for_reading(json.loads(blocks.metadata["avro.schema"])))
         # A block is an Avro array without its count and its end, and reads fastest as one.
         array = fastavro.parse_schema({"type": "array", "items": record})
@@ -68,6 +67,15 @@ def read_avro(file: IO[bytes]) -> pa.Table:
             "An Avro file is damaged or was not written by roadlake. `roadlake verify` names it."
         ) from error
     return pa.Table.from_batches(batches, schema).combine_chunks()
+
+
+def read_avro_schema(file: IO[bytes]) -> pa.Schema:
+    return _schema_in(fastavro.block_reader(file))
+
+
+def _schema_in(blocks: Any) -> pa.Schema:
+    packed_schema = zlib.decompress(base64.b64decode(blocks.metadata[_SCHEMA_KEY]))
+    return pa.ipc.read_schema(pa.py_buffer(packed_schema))
 
 
 def _with_original_names(schema: Any) -> Any:

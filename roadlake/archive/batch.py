@@ -39,6 +39,8 @@ class Source:
     identity: str = ""
     #: The generation of the topic that this one follows.
     closes: str | None = None
+    #: The batch that last moved each partition of that generation.
+    closes_after: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,12 @@ def apply(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
         windows.seal(tx, batch.layer, minutes)
 
 
+def heads_of(tx: sa.Connection, layer: str, source: str | None) -> dict[int, str]:
+    """The batch that last moved each partition."""
+    heads = sa.select(*positions.c["partition", "batch"]).filter_by(layer=layer, source=source)
+    return {row.partition: row.batch for row in tx.execute(heads)}
+
+
 def _move(tx: sa.Connection, batch: Batch, now: int) -> None:
     if (source := batch.source) is None:
         return
@@ -113,6 +121,8 @@ def _move(tx: sa.Connection, batch: Batch, now: int) -> None:
     if closed:
         raise ConflictError("Another writer found that the topic was made anew.")
     if closed is None:
+        if heads_of(tx, batch.layer, source.closes) != source.closes_after:
+            raise ConflictError("Another writer archived more of the old topic meanwhile.")
         described = {"name": source.name, "identity": source.identity, "closed": False}
         tx.execute(sources.insert(), ours | described)
         earlier = sources.update().filter_by(layer=batch.layer, source=source.closes)

@@ -1,6 +1,8 @@
 """Write a batch's files, then commit it. All that changes a layer goes through here."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,14 @@ from roadlake.archive.batch import ArchiveFile, Batch, Span, apply
 from roadlake.archive.formats import encode
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import Placed
-from roadlake.catalog.lake import Slot, new_slot
+from roadlake.catalog.lake import Lake, Slot, Written, new_slot
 from roadlake.clock import HOUR_MS, MINUTE_MS, day_of
+from roadlake.errors import ConflictError, RoadlakeError
 
 JOURNAL = TypeAdapter(Batch)
 JOURNAL_FOLDER = "catalog/journal"
+
+_WRITES_AT_ONCE = 16
 
 #: A table, and the index entries that all its records share: none in the quarantine.
 Content = tuple[pa.Table, list[dict[str, Any]]]
@@ -41,11 +46,11 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
     slots = [_slot(layer, batch, entries) for _, entries in contents]
     journals = [new_slot("journal", layer.name, JOURNAL_FOLDER, "json")] if batch.source else []
     with lake.staging(slots + journals):
-        for slot, (table, entries) in zip(slots, contents, strict=True):
-            content = encode(table, slot.path.rpartition(".")[2])
+        stored = _write(lake, slots, [table for table, _ in contents])
+        for file, (table, entries) in zip(stored, contents, strict=True):
             batch.adds.append(
                 ArchiveFile(
-                    file=lake.write(slot, content, len(table)),
+                    file=file,
                     key_set=_key_set(entries),
                     schema_hash=_short_hash(repr([(f.name, str(f.type)) for f in table.schema])),
                     memory_bytes=table.nbytes,
@@ -56,13 +61,19 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
             )
         # Written last, so a journal in storage proves that its files are whole.
         written = [lake.write(slot, JOURNAL.dump_json(batch)) for slot in journals]
-        with lake.catalog.write() as tx:
-            layer.check_writable(tx)
-            layer.store_definition(tx)
-            apply(tx, lake, batch)
-            for journal in written:
-                lake.publish(tx, journal)
-                lake.drop(tx, [journal.id])  # It is swept once a snapshot covers it.
+        try:
+            with lake.catalog.write() as tx:
+                layer.check_writable(tx)
+                layer.store_definition(tx)
+                apply(tx, lake, batch)
+                for journal in written:
+                    lake.publish(tx, journal)
+                    lake.drop(tx, [journal.id])  # It is swept once a snapshot covers it.
+        except ConflictError:
+            for journal in written:  # Or a rebuild could take the loser for the winner.
+                with suppress(RoadlakeError):
+                    lake.storage.delete(journal.path)
+            raise
 
 
 def spans_of(table: pa.Table) -> list[Span]:
@@ -70,6 +81,19 @@ def spans_of(table: pa.Table) -> list[Span]:
         [("_offset", "min"), ("_offset", "max"), ("_offset", "count")]
     )
     return sorted(zip(*totals.to_pydict().values(), strict=True))
+
+
+def _write(lake: Lake, slots: list[Slot], tables: list[pa.Table]) -> list[Written]:
+    """One file is encoded at a time, while others wait for the disk or the network."""
+    pool = ThreadPoolExecutor(_WRITES_AT_ONCE)
+    try:
+        writes = []
+        for slot, table in zip(slots, tables, strict=True):
+            content = encode(table, slot.path.rpartition(".")[2])
+            writes.append(pool.submit(lake.write, slot, content, len(table)))
+        return [write.result() for write in writes]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _slot(layer: Layer, batch: Batch, entries: list[dict[str, Any]]) -> Slot:

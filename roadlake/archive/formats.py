@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import sqlalchemy as sa
 
-from roadlake.archive.avro_files import read_avro, write_avro
+from roadlake.archive.avro_files import read_avro, read_avro_schema, write_avro
 from roadlake.catalog.lake import Lake
 
 _ROW_GROUP = 100_000
@@ -33,11 +34,25 @@ def encode(table: pa.Table, file_format: str) -> bytes | pa.Buffer:
 def read_table(lake: Lake, path: str, columns: Sequence[str] | None = None) -> pa.Table:
     """Columns that the file lacks are left out."""
     with lake.opening(path) as file:
-        if path.endswith(".avro"):
-            table = read_avro(file)
-            return table.select([c for c in table.column_names if columns is None or c in columns])
-        parquet = pq.ParquetFile(file, page_checksum_verification=True)
-        return parquet.read(columns, use_threads=False)
+        return _decode(file, path, columns)
+
+
+def read_checked(lake: Lake, file: sa.Row, columns: Sequence[str] | None = None) -> pa.Table:
+    """For whatever replaces a file: its damage must not get a new, sound checksum."""
+    return _decode(pa.BufferReader(lake.read_checked(file)), file.path, columns)
+
+
+def read_schema(lake: Lake, path: str) -> pa.Schema:
+    with lake.opening(path) as file:
+        return read_avro_schema(file) if path.endswith(".avro") else pq.read_schema(file)
+
+
+def _decode(file: pa.NativeFile, path: str, columns: Sequence[str] | None) -> pa.Table:
+    if path.endswith(".avro"):
+        table = read_avro(file)
+        return table.select([c for c in table.column_names if columns is None or c in columns])
+    parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    return parquet.read(columns, use_threads=False)
 
 
 def _is_integral(kind: pa.DataType) -> bool:

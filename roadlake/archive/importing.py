@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 from roadlake.archive.batch import Move, Source
 from roadlake.archive.committing import commit, contents_of, new_batch
-from roadlake.archive.formats import read_table
+from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
-from roadlake.archive.placing import IMPORTED, Placed, place
+from roadlake.archive.placing import IMPORTED, Placed, place, place_in_steps
 from roadlake.archive.rewriting import entries_of
 from roadlake.catalog.schema import positions
 from roadlake.catalog.snapshots import take_snapshot
@@ -47,9 +47,8 @@ class FileImport:
     def rehearse(self, options: ReadOptions, skip_bad_rows: bool) -> Landed:
         """What `run` would add. Raises for the first unreadable row, unless those are skipped."""
         landed = Landed()
-        for rows, placed in self._placed(
-            options, self._position(), self.layer.lake.catalog.now_ms()
-        ):
+        now = self.layer.lake.catalog.now_ms()
+        for rows in self._new_rows(options, self._position()):
             if rows.problems and not skip_bad_rows:
                 first = min(rows.problems)
                 raise InputError(
@@ -57,7 +56,7 @@ class FileImport:
                     "Nothing was imported. To set such rows aside in the quarantine, add "
                     "--skip-bad-rows."
                 )
-            landed.count(placed)
+            landed.count(place(self.layer, self._records(rows, now), now, rows.problems))
             log.info("%s: checked %d rows", self.file.name, landed.rows + landed.quarantined)
         return landed
 
@@ -95,23 +94,26 @@ class FileImport:
     def _run(self, options: ReadOptions, landed: Landed) -> None:
         position, now = self._position(), self.layer.lake.catalog.now_ms()
         after = position.batch if position else None
-        for rows, placed in self._placed(options, position, now):
-            move = Move(0, after, int(rows.numbers[-1]) + 1, len(rows.numbers))
+        for records, placed in self._steps(options, position, now):
+            move = Move(0, after, records["_offset"][-1].as_py() + 1, len(records))
             batch = new_batch(self.layer, archived_at=now, source=self.source, moves=[move])
             commit(self.layer, batch, contents_of(self.layer, placed))
             after = batch.id
             landed.count(placed)
             log.info("%s: imported %d rows", self.file.name, landed.rows)
 
-    def _placed(
+    def _steps(
         self, options: ReadOptions, position: sa.Row | None, now: int
-    ) -> Iterator[tuple[Rows, Placed]]:
+    ) -> Iterator[tuple[pa.Table, Placed]]:
+        for rows in self._new_rows(options, position):
+            yield from place_in_steps(self.layer, self._records(rows, now), now, rows.problems)
+
+    def _new_rows(self, options: ReadOptions, position: sa.Row | None) -> Iterator[Rows]:
         for rows in self.file.batches(options):
             done = int(np.searchsorted(rows.numbers, position.next_offset if position else 0))
             if done < len(rows.numbers):
                 problems = {at - done: why for at, why in rows.problems.items() if at >= done}
-                rest = Rows(rows.fixes[done:], rows.numbers[done:], rows.originals[done:], problems)
-                yield rest, place(self.layer, self._records(rest, now), now, problems)
+                yield Rows(rows.fixes[done:], rows.numbers[done:], rows.originals[done:], problems)
 
     def _records(self, rows: Rows, now: int) -> pa.Table:
         count = len(rows.numbers)
@@ -136,7 +138,7 @@ class FileImport:
         ours = sum(rows for source, *_, rows in file.spans if source == self.source.source)
         contents = []
         if ours < file.rows:
-            table = read_table(self.layer.lake, file.path)
+            table = read_checked(self.layer.lake, file)
             others = table.filter(pc.not_equal(table["_source"], self.source.source))
             contents.append((others, entries_of(self.layer, file.id)))
         batch = new_batch(self.layer, archived_at=file.archived_at, drops=[file.id], removes=True)

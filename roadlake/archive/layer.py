@@ -50,8 +50,10 @@ class Layer:
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
     def plausible_times(self, archived_at: int) -> tuple[int, int]:
+        """Records never age out of these, and one that was ahead fits once its time has come."""
         earliest = self.settings.earliest
-        return start_of(earliest) if earliest else archived_at - _OLDEST_MS, archived_at + DAY_MS
+        latest = max(archived_at, self.lake.catalog.now_ms()) + DAY_MS
+        return start_of(earliest) if earliest else archived_at - _OLDEST_MS, latest
 
     def live_files(self, *kinds: str) -> sa.Select:
         return files.select().where(files.c.owner == self.name, files.c.kind.in_(kinds), is_live)

@@ -10,11 +10,14 @@ import pyarrow.compute as pc
 from roadlake.archive.index import Group, add_faults
 from roadlake.archive.layer import Layer
 from roadlake.codecs.base import Part
+from roadlake.codecs.schemas import conform_table
 from roadlake.fixes import FIXES
 from roadlake.streams.records import RAW
 
 #: Sources that start with this are imported files. Their records bring their fix along.
 IMPORTED = "file:"
+
+_FILES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,48 @@ def place(
     return Placed(groups, quarantine.append_column("reason", reasons))
 
 
+def place_in_steps(
+    layer: Layer, records: pa.Table, archived_at: int, problems: Mapping[int, str] | None = None
+) -> Iterator[tuple[pa.Table, Placed]]:
+    """As `place`, but records that make very many files come in steps, to be committed in turn.
+
+    Each step takes the next records of every partition. Records whose keys are interleaved stay
+    together, because steps would only multiply their files.
+    """
+
+    def placed_rows(rows: np.ndarray) -> Placed:
+        known = np.flatnonzero(np.isin(rows, list(problems or {})))
+        unfit = {int(row): (problems or {})[int(rows[row])] for row in known}
+        return place(layer, _rows(records, rows), archived_at, unfit)
+
+    def steps(rows: np.ndarray, whole: Placed) -> Iterator[tuple[pa.Table, Placed]]:
+        if len(whole.groups) > _FILES_AT_ONCE:
+            is_early = _is_in_first_half(records["_partition"].to_numpy()[rows])
+            early = placed_rows(rows[is_early])
+            if 0 < is_early.sum() < len(rows) and len(early.groups) <= 0.6 * len(whole.groups):
+                del whole
+                yield from steps(rows[is_early], early)
+                yield from steps(rows[~is_early], placed_rows(rows[~is_early]))
+                return
+        yield _rows(records, rows), whole
+
+    return steps(rows := np.arange(len(records)), placed_rows(rows))
+
+
+def blank_table(layer: Layer) -> pa.Table:
+    """The decoded columns with no rows, or no columns where only messages can tell them."""
+    parts = layer.codec.decode(pa.array([], pa.binary())).parts
+    return parts[0].table if parts else pa.table({})
+
+
+def _is_in_first_half(partitions: np.ndarray) -> np.ndarray:
+    early = np.zeros(len(partitions), bool)
+    for partition in np.unique(partitions):
+        rows = np.flatnonzero(partitions == partition)
+        early[rows[: len(rows) // 2]] = True
+    return early
+
+
 def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[Part]:
     sizes = pc.binary_length(records["_value"]).fill_null(0).to_numpy()
     add_faults(faults, np.flatnonzero(sizes == 0), "the record has no value")
@@ -55,7 +100,8 @@ def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator
 
     if len(rows := np.flatnonzero(fit & imported)):
         if layer.settings.holds_single_fixes:
-            yield Part(rows, _rows(records.select(FIXES.names), rows))
+            fixes = _rows(records.select(FIXES.names), rows)
+            yield Part(rows, conform_table(fixes, blank_table(layer).schema))
         else:
             add_faults(faults, rows, "an imported fix needs the gps or traccar codec")
     if len(rows := np.flatnonzero(fit & ~imported)):

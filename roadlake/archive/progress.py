@@ -1,15 +1,20 @@
 """How far a layer has read its topic, and where it goes on when the topic has changed."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from roadlake.archive.batch import Incident, Move, Source
 from roadlake.archive.layer import Layer
 from roadlake.catalog.schema import positions, sources
 from roadlake.setting_types import milliseconds
 from roadlake.streams.kafka import Kafka
+from roadlake.streams.reader import Reader
 from roadlake.streams.topic import TopicState, describe_topic
 
 BATCH_ROWS = 200_000
+
+#: Is the record with this partition, offset and fingerprint stored already?
+IsStored = Callable[[int, int, str], bool]
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,10 @@ class Progress:
     source: Source
     positions: dict[int, Position]
     incidents: list[Incident] = field(default_factory=list)
+
+    @property
+    def starts(self) -> dict[int, int]:
+        return {partition: at.next_offset for partition, at in self.positions.items()}
 
     def lag(self, topic: TopicState) -> int:
         if self.is_broken_by(topic):
@@ -96,6 +105,79 @@ def landing_is_due(layer: Layer, kafka: Kafka, wait_for_flush: bool) -> bool:
     last_flush = max(position.moved_at for position in progress.positions.values())
     flush_passed = layer.lake.catalog.now_ms() - last_flush >= milliseconds(layer.settings.flush)
     return progress.lag(topic) >= (1 if flush_passed or not wait_for_flush else BATCH_ROWS)
+
+
+def resume(
+    progress: Progress | None,
+    name: str,
+    kafka: Kafka,
+    reader: Reader,
+    refused: list[int],
+    is_stored: IsStored | None = None,
+) -> tuple[Progress, TopicState]:
+    """Where reading goes on. `refused` names partitions whose next offset the broker refused.
+
+    Without `is_stored`, some records before the cut of a shortened log are read again.
+    """
+    # Asked only now, the topic is never older than the progress that it is compared with.
+    topic = describe_topic(kafka, name)
+    if progress is None:
+        starts = {partition: Position(low) for partition, low in topic.lows.items()}
+        return Progress(next_generation(name, topic, None), starts), topic
+
+    past_the_end = any(progress.starts.get(p, 0) > topic.ends.get(p, 0) for p in refused)
+    if past_the_end or progress.is_broken_by(topic) or _holds_other_records(reader, progress):
+        return _after_break(reader, progress, topic, is_stored), topic
+
+    for partition, low in topic.lows.items():
+        at = progress.positions.setdefault(partition, Position(0))
+        if low > at.next_offset:
+            progress.positions[partition] = replace(at, next_offset=low)
+            progress.incidents.append(_loss(name, partition, at.next_offset, low))
+    return progress, topic
+
+
+def _loss(name: str, partition: int, first: int, end: int) -> Incident:
+    message = (
+        f"offsets {first} to {end - 1} of {name}, partition {partition}, were "
+        "deleted by the broker before they were archived; raise the topic's retention"
+    )
+    return Incident(message, lost_offsets=end - first)
+
+
+def _holds_other_records(reader: Reader, progress: Progress) -> bool:
+    """Retention and compaction remove a record, but never put another one at its offset."""
+    newest = {p: at.checkpoints[0] for p, at in progress.positions.items() if at.checkpoints}
+    found = reader.peek({partition: offset for partition, (offset, _) in newest.items()})
+    return any(now[0] == newest[p][0] and now[1] != newest[p][1] for p, now in found.items())
+
+
+def _after_break(
+    reader: Reader, old: Progress, topic: TopicState, is_stored: IsStored | None
+) -> Progress:
+    """Start a new generation, in each partition after the records that are stored already."""
+    starts = {}
+    for partition, low in topic.lows.items():
+        at = old.positions.get(partition, Position(0))
+        end = min(at.next_offset, topic.ends[partition])
+        points = [point for point in at.checkpoints if low <= point[0] < end]
+        while points and reader.peek({partition: points[0][0]}).get(partition) != points[0]:
+            end = points.pop(0)[0]
+        # The logs part somewhere between two checkpoints. A topic made anew differs at once.
+        start = probe = points[0][0] + 1 if points else low
+        while is_stored and start < end:
+            found = reader.peek({partition: probe}).get(partition)
+            if found and is_stored(partition, *found):
+                start, points = found[0] + 1, _thinned([found, *points])
+            else:
+                end = probe
+            probe = (start + end) // 2
+        starts[partition] = Position(start, checkpoints=points)
+    name = old.source.name
+    heads = {partition: at.batch for partition, at in old.positions.items() if at.batch}
+    source = replace(next_generation(name, topic, old.source), closes_after=heads)
+    message = f"the topic {name} was made anew, moved or cut short; reading it as a new generation"
+    return Progress(source, starts, [Incident(message)])
 
 
 def _thinned(checkpoints: list[tuple[int, str]]) -> list[tuple[int, str]]:

@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from roadlake.archive.formats import read_table
+from roadlake.archive.formats import read_schema, read_table
 from roadlake.archive.index import tiling_of
 from roadlake.archive.layer import Layer
+from roadlake.archive.placing import blank_table
 from roadlake.archive.settings import TILE_TYPES
-from roadlake.catalog.lake import checksums
 from roadlake.catalog.schema import files, index_entries
-from roadlake.errors import DamagedFileError
-from roadlake.fixes import FIXES
+from roadlake.errors import InputError
 from roadlake.rows import Rows
 from roadlake.rsql.parse import parse_filter
 from roadlake.rsql.records import check_names, to_mask
 from roadlake.rsql.sql import Attribute, to_sql
+from roadlake.rsql.tree import Node
 from roadlake.streams.records import RAW
 
 _entries_with_files = index_entries.join(files, files.c.id == index_entries.c.file_id)
@@ -58,10 +58,7 @@ def list_entries(layer: Layer, rsql: str | None = None) -> list[dict[str, Any]]:
 def fetch_file(layer: Layer, data_handle: str) -> pa.Buffer:
     with layer.lake.catalog.read() as tx:
         file = tx.execute(files.select().where(files.c.id == data_handle)).one()
-    content = layer.lake.read(file.path)
-    if checksums(content)[0] != file.checksum:
-        raise DamagedFileError(layer.lake.storage.uri(file.path), "its checksum differs")
-    return content
+    return layer.lake.read_checked(file)
 
 
 def find_files(layer: Layer, condition: sa.ColumnElement[bool]) -> list[sa.Row[Any]]:
@@ -86,9 +83,10 @@ def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows
     found = find_files(layer, to_sql(node, attributes) if node else sa.true())
     hidden = [] if original else RAW.names
     samples = {file.schema_hash: file.path for file in found}
-    schemas = [read_table(layer.lake, path).schema for path in samples.values()]
-    if node and schemas:
-        check_names(node, list(attributes), schemas)
+    schemas = [read_schema(layer.lake, path) for path in samples.values()]
+    schemas = schemas or [pa.schema([*blank_table(layer).schema, *RAW])]
+    if node:
+        _check_names(layer, node, schemas)
 
     def tables() -> Iterator[pa.Table]:
         for file in found:
@@ -98,8 +96,20 @@ def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows
             if len(table):
                 yield table.drop_columns(hidden)
 
-    schemas = schemas or [pa.schema([*(FIXES if layer.settings.holds_single_fixes else []), *RAW])]
     return Rows([schema.empty_table().drop_columns(hidden).schema for schema in schemas], tables)
+
+
+def _check_names(layer: Layer, node: Node, schemas: list[pa.Schema]) -> None:
+    """A name that the chosen files lack is fine if any other file of the layer has it."""
+    attributes = [attribute.name for attribute in layer.index.attributes]
+    try:
+        check_names(node, attributes, schemas)
+    except InputError:
+        samples = layer.live_files("records").with_only_columns(sa.func.min(files.c.path))
+        with layer.lake.catalog.read() as tx:
+            paths = tx.scalars(samples.group_by(files.c.schema_hash)).all()
+        if paths or len(blank_table(layer).columns):
+            check_names(node, attributes, schemas + [read_schema(layer.lake, p) for p in paths])
 
 
 def _attributes(layer: Layer) -> dict[str, Attribute]:

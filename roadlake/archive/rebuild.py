@@ -2,17 +2,21 @@
 
 import logging
 import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 
 import sqlalchemy as sa
 
-from roadlake.archive.batch import Batch, apply
-from roadlake.archive.committing import JOURNAL, JOURNAL_FOLDER
+from roadlake.archive.batch import Batch, apply, heads_of
+from roadlake.archive.committing import JOURNAL, JOURNAL_FOLDER, spans_of
+from roadlake.archive.formats import read_table
 from roadlake.catalog.database import get_fact, insert_rows, set_fact
 from roadlake.catalog.lake import Lake, Slot
 from roadlake.catalog.ownership import stored_project_id
 from roadlake.catalog.schema import cells, files, layers, positions, windows
 from roadlake.catalog.snapshots import restore_snapshot, take_snapshot
-from roadlake.errors import ConflictError, SettingsError
+from roadlake.errors import ConflictError, DamagedFileError, InputError, SettingsError
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +35,12 @@ def rebuild_catalog(lake: Lake) -> int:
                 "To rebuild it, move it away or point `catalog` at an empty database."
             )
     stored = {path for folder in _FOLDERS for path in lake.storage.list(folder)}
-    batches = [
-        JOURNAL.validate_json(lake.read(path).to_pybytes())
-        for path in stored
-        if path.startswith(JOURNAL_FOLDER)
-    ]
+    batches = [_read_journal(lake, path) for path in stored if path.startswith(JOURNAL_FOLDER)]
     # Nobody else can use the catalog yet, so one long transaction harms no one.
     with lake.catalog.write() as tx:
         if not restore_snapshot(lake, tx):
             log.info("Storage has no snapshot; rebuilding from the journal alone")
-        whole = [batch for batch in batches if all(a.file.path in stored for a in batch.adds)]
-        adopted = _replay(tx, lake, whole)
+        adopted = _replay(tx, lake, batches, stored)
         _adopt_strays(tx, lake, stored)
         # Side-cars and PostGIS may show files and results that this catalog has never heard of.
         tx.execute(cells.update().values(described=0))
@@ -52,31 +51,41 @@ def rebuild_catalog(lake: Lake) -> int:
     return adopted
 
 
-def _replay(tx: sa.Connection, lake: Lake, batches: list[Batch]) -> int:
-    """Writers that lost a race left journals too. The winners are those that others follow."""
+def _read_journal(lake: Lake, path: str) -> Batch:
+    with lake.opening(path) as file:
+        return JOURNAL.validate_json(file.read())
+
+
+def _replay(tx: sa.Connection, lake: Lake, batches: list[Batch], stored: set[str]) -> int:
+    """Writers that died left journals too. The batches that others follow were committed.
+
+    Of the rest, any whole one that fits is as good as committed; the largest saves the most.
+    """
     followed = {move.after for batch in batches for move in batch.moves}
-    waiting = sorted(batches, key=lambda batch: (batch.id not in followed, batch.archived_at))
+    followed.update(*(b.source.closes_after.values() for b in batches if b.source))
+    waiting = sorted(
+        # A committed batch is adopted even if storage lost a file of it, which `verify` names.
+        (b for b in batches if b.id in followed or all(a.file.path in stored for a in b.adds)),
+        key=lambda b: (b.id not in followed, -sum(move.records for move in b.moves), b.id),
+    )
+    heads = cache(partial(heads_of, tx))
     adopted = 0
-    while True:
-        heads = {tuple(row[:3]): row[3] for row in tx.execute(_HEADS)}
-        batch = next((batch for batch in waiting if _is_next(batch, heads)), None)
-        if batch is None:
-            return adopted
+    while batch := next((batch for batch in waiting if _is_next(batch, heads)), None):
         waiting.remove(batch)
-        try:
-            with tx.begin_nested():
-                _adopt(tx, lake, batch)
+        with suppress(ConflictError), tx.begin_nested():
+            _adopt(tx, lake, batch)
             adopted += 1
-        except ConflictError:
-            continue
+        heads.cache_clear()
+    return adopted
 
 
-_HEADS = sa.select(*positions.c["layer", "source", "partition", "batch"])
-
-
-def _is_next(batch: Batch, heads: dict[tuple, str]) -> bool:
-    source = batch.source.source if batch.source else None
-    return all(heads.get((batch.layer, source, m.partition)) == m.after for m in batch.moves)
+def _is_next(batch: Batch, heads: Callable[[str, str | None], dict[int, str]]) -> bool:
+    if (source := batch.source) is None:
+        return False
+    ours = heads(batch.layer, source.source)
+    if not ours and heads(batch.layer, source.closes) != source.closes_after:
+        return False
+    return all(ours.get(move.partition) == move.after for move in batch.moves)
 
 
 def _adopt(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
@@ -98,10 +107,31 @@ def _adopt_strays(tx: sa.Connection, lake: Lake, stored: set[str]) -> None:
     """What is left are journals, copies made by compaction, and results that are due again."""
     dropped = {"kind": "stray", "owner": "", "state": "dropped"}
     dropped_now = dropped | {"state_since": lake.catalog.now_ms()}
-    strays = stored - set(tx.scalars(sa.select(files.c.path)))
-    rows = [
-        dropped_now | {"id": path, "path": path}
-        for path in strays
-        if posixpath.basename(path) != "manifest.json"
-    ]
+    tx.execute(files.delete().where(files.c.state == "pending"))
+    unknown = stored - set(tx.scalars(sa.select(files.c.path)))
+    read = {(p.layer, p.source, p.partition): p.next_offset for p in tx.execute(positions.select())}
+    strays = {path for path in unknown if posixpath.basename(path) != "manifest.json"}
+    if precious := sorted(path for path in strays if _may_be_the_only_copy(lake, path, read)):
+        log.warning(
+            "%d files hold records that no snapshot or journal accounts for, such as %s. They "
+            "stay in storage, but are not part of the archive. If files are missing from the "
+            "folder `catalog` there, restore them and rebuild again.",
+            len(precious),
+            lake.storage.uri(precious[0]),
+        )
+    rows = [dropped_now | {"id": path, "path": path} for path in strays.difference(precious)]
     insert_rows(tx, files, rows)
+
+
+def _may_be_the_only_copy(lake: Lake, path: str, read: dict[tuple[str, str, int], int]) -> bool:
+    folder, layer, *_ = path.split("/")
+    if folder not in ("archive", "quarantine"):
+        return False
+    try:
+        table = read_table(lake, path, ["_source", "_partition", "_offset"])
+    except (DamagedFileError, InputError):
+        return True
+    return table.num_columns < 3 or any(
+        last >= read.get((layer, source, partition), 0)
+        for source, partition, _, last, _ in spans_of(table)
+    )

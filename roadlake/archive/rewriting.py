@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from roadlake.archive.cells import changed_cells, mark_seen, read_cell
 from roadlake.archive.committing import commit, contents_of, new_batch
-from roadlake.archive.formats import read_table
+from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, place
@@ -48,9 +50,7 @@ def reindex(layer: Layer) -> Landed:
     with layer.lake.catalog.write() as tx:
         layer.store_definition(tx, reindexing=True)
     stale = layer.live_files("records", "quarantine").where(files.c.definition != layer.definition)
-    with layer.lake.catalog.read() as tx:
-        found = tx.execute(stale).all()
-    landed = _place_again(layer, found)
+    landed = _place_again(layer, stale)
     with layer.lake.catalog.write() as tx:
         if tx.execute(stale.limit(1)).first():
             raise ConflictError(f"The layer {layer.name} changed meanwhile. Run reindex again.")
@@ -63,8 +63,7 @@ def replay_quarantine(layer: Layer) -> Landed:
     """Try the quarantined records again. Those that still fail stay, with today's reason."""
     with layer.lake.catalog.read() as tx:
         layer.check_writable(tx)
-        found = tx.execute(layer.live_files("quarantine")).all()
-    return _place_again(layer, found)
+    return _place_again(layer, layer.live_files("quarantine"))
 
 
 def entries_of(layer: Layer, file_id: str) -> list[dict[str, object]]:
@@ -83,7 +82,7 @@ def _merge_alike(layer: Layer, found: Sequence[sa.Row]) -> int:
         for portion in _portions(same_keys):
             if len(portion) == 1:
                 continue
-            merged = merge_tables([read_table(layer.lake, file.path) for file in portion])
+            merged = merge_tables([read_checked(layer.lake, file) for file in portion])
             if len(merged) == len(portion):
                 continue
             entries = entries_of(layer, portion[0].id)
@@ -95,25 +94,42 @@ def _merge_alike(layer: Layer, found: Sequence[sa.Row]) -> int:
     return saved
 
 
-def _place_again(layer: Layer, found: Sequence[sa.Row]) -> Landed:
-    landed, total = Landed(), sum(file.rows for file in found)
-    for portion in _portions(found):
-        records = pa.concat_tables(
-            [_as_sent(layer, file) for file in portion], promote_options="default"
-        )
-        # Judged as of their own day, old records stay plausible and future ones stay suspect.
-        batch = new_batch(layer, **_replacing(portion))
-        placed = place(layer, records, batch.archived_at)
-        commit(layer, batch, contents_of(layer, placed))
-        landed.count(placed)
-        log.info("%s: %d of %d records", layer.name, landed.rows + landed.quarantined, total)
-    return landed
+def _place_again(layer: Layer, wanted: sa.Select) -> Landed:
+    """When compaction or expiry takes some of the files first, the rest are looked up again."""
+    landed = Landed()
+    ours: set[str] = set()
+    while True:
+        with layer.lake.catalog.read() as tx:
+            found = [file for file in tx.execute(wanted) if file.id not in ours]
+        total = landed.rows + landed.quarantined + sum(file.rows for file in found)
+        with suppress(ConflictError):
+            for portion in _portions(found):
+                sent = [_as_sent(layer, file) for file in portion]
+                records = pa.concat_tables(sent, promote_options="default")
+                batch = new_batch(layer, **_replacing(portion))
+                placed = place(layer, records, batch.archived_at, _unreadable_rows(records))
+                commit(layer, batch, contents_of(layer, placed))
+                ours.update(added.file.id for added in batch.adds)
+                landed.count(placed)
+                done = landed.rows + landed.quarantined
+                log.info("%s: %d of %d records", layer.name, done, total)
+            return landed
 
 
 def _as_sent(layer: Layer, file: sa.Row) -> pa.Table:
-    has_imports = any(source.startswith(IMPORTED) for source, *_ in file.spans)
-    wanted = [*RAW.names, *(FIXES.names if has_imports else [])]
-    return read_table(layer.lake, file.path, wanted).select(wanted)
+    wanted = list(RAW.names)
+    if any(source.startswith(IMPORTED) for source, *_ in file.spans):
+        wanted += [*FIXES.names, *(["reason"] if file.kind == "quarantine" else [])]
+    return read_checked(layer.lake, file, wanted).select(wanted)
+
+
+def _unreadable_rows(records: pa.Table) -> dict[int, str]:
+    """Imported rows that gave no fix. No setting mends them, so they keep their reason."""
+    if "reason" not in records.column_names:
+        return {}
+    is_blank = pc.and_(pc.starts_with(records["_source"], IMPORTED), records["lon"].is_null())
+    rows = np.flatnonzero(is_blank.to_numpy())
+    return dict(zip(rows.tolist(), records["reason"].take(rows).to_pylist(), strict=True))
 
 
 def _replacing(portion: list[sa.Row]) -> dict[str, object]:

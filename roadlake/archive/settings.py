@@ -104,7 +104,7 @@ class LayerSettings(CodecSettings):
     @field_validator("earliest", mode="before")
     @classmethod
     def _refuse_numbers(cls, earliest: object) -> object:
-        if isinstance(earliest, int | float):
+        if re.fullmatch(r"[-+\d][\d.]*", str(earliest)):  # Pydantic would read seconds since 1970.
             raise ValueError("must be a date like 2001-01-01")
         return earliest
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.archive.committing import spans_of
-from roadlake.archive.formats import read_table
-from roadlake.catalog.lake import Lake, checksums, is_live
-from roadlake.catalog.schema import files, incidents, positions
+from roadlake.archive.formats import read_checked
+from roadlake.catalog.lake import Lake, is_live
+from roadlake.catalog.schema import files, incidents, index_entries, positions
 from roadlake.errors import DamagedFileError, MissingFileError
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,12 @@ def verify(lake: Lake) -> Verdict:
         listed = tx.execute(files.select().where(is_live).order_by(files.c.path)).all()
         read = {(p.layer, p.source, p.partition): p for p in tx.execute(positions.select())}
         lost = tx.execute(incidents.select().where(incidents.c.lost_offsets > 0)).all()
-    verdict = Verdict(files=len(listed), losses=[f"{i.layer}: {i.message}" for i in lost])
+        is_indexed = sa.exists().where(index_entries.c.file_id == files.c.id)
+        hidden = sa.select(files.c.path).where(is_live, files.c.kind == "records", ~is_indexed)
+        unindexed = [f"{path} is missing from the index." for path in tx.scalars(hidden)]
+    verdict = Verdict(
+        files=len(listed), problems=unindexed, losses=[f"{i.layer}: {i.message}" for i in lost]
+    )
     seen: dict[Partition, _SeenOffsets] = defaultdict(_SeenOffsets)
     found: Counter[Partition] = Counter()
     repeated: Counter[Partition] = Counter()
@@ -91,12 +96,10 @@ def verify(lake: Lake) -> Verdict:
 
 
 def _checked_positions(lake: Lake, file: sa.Row) -> pa.Table | None:
-    address, content = lake.storage.uri(file.path), lake.read(file.path)
-    if (len(content), *checksums(content)) != (file.size, file.checksum, file.crc):
-        raise DamagedFileError(address, "its size or checksum differs")
     if file.kind not in ("records", "quarantine"):
+        lake.read_checked(file)
         return None
-    table = read_table(lake, file.path, _POSITION)
+    address, table = lake.storage.uri(file.path), read_checked(lake, file, _POSITION)
     if spans_of(table) != [tuple(span) for span in file.spans] or len(table) != file.rows:
         raise DamagedFileError(address, "it holds other records than the catalog says")
     return table

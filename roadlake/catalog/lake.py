@@ -95,6 +95,13 @@ class Lake:
         with self.storage.open(path) as file:
             return file.read_buffer()
 
+    def read_checked(self, file: sa.Row) -> pa.Buffer:
+        """`file` is its row in the catalog."""
+        content = self.read(file.path)
+        if (len(content), *checksums(content)) != (file.size, file.checksum, file.crc):
+            raise DamagedFileError(self.storage.uri(file.path), "its size or checksum differs")
+        return content
+
     def publish(self, tx: sa.Connection, file: Written, **columns: Any) -> None:
         values = vars(file) | columns | {"state": "live", "state_since": self.catalog.now_ms()}
         pending = files.update().where(files.c.id == file.id, files.c.state == "pending")
@@ -115,7 +122,8 @@ class Lake:
             )
             self._change_state(tx, tx.scalars(abandoned).all(), "pending", "dropped")
             # A rebuild needs every file that the last snapshot lists, and those written since.
-            limit = min(now - READER_GRACE_MS, int(get_fact(tx, "snapshot_at") or 0))
+            # The grace also covers a commit that was under way as the snapshot began.
+            limit = min(now, int(get_fact(tx, "snapshot_at") or 0)) - READER_GRACE_MS
             unused = tx.execute(
                 sa.select(files.c.id, files.c.path).where(
                     files.c.state == "dropped", files.c.state_since < limit

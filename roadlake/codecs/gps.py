@@ -56,11 +56,6 @@ class GpsCodec(Codec):
         parts = [part for piece in pieces if len((part := self._convert(piece, rejected)).rows)]
         return Decoded(concatenated(parts), rejected)
 
-    def from_fixes(self, fixes: pa.Table) -> pa.Table:
-        """Imported fixes in the columns of decoded ones."""
-        extras = [pa.nulls(len(fixes), self._schema.field(name).type) for name in self._extras]
-        return pa.table([*fixes.cast(FIXES).columns, *extras], schema=self._schema)
-
     def _convert(self, piece: Piece, rejected: dict[int, str]) -> Part:
         """The piece's sound rows; the others are added to `rejected`."""
         fields = self._fields

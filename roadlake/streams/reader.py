@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,14 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from roadlake.errors import RoadlakeError
 from roadlake.fixes import UTC_TIME
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
-from roadlake.streams.records import HEADERS, RAW, fingerprint
+from roadlake.streams.records import HEADERS, RAW, fingerprint, fingerprint_at
 
 BATCH_BYTES = 48 << 20
 
 _POLL_S = 0.05
 _STALL_S = 3 * TIMEOUT_S
 _POLL_BYTES = 4 << 20
+_UNREADABLE_HEADERS = [("roadlake.unreadable-headers", None)]
 
 _DEFAULTS = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
 # The catalog holds the offsets, so librdkafka must neither store nor reset them.
@@ -49,6 +50,19 @@ class Fetched:
     counts: dict[int, int] = field(default_factory=dict)
     #: Each partition's last record, as (offset, fingerprint).
     last: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+    def add(self, records: pa.Table) -> None:
+        """The records follow, in each partition, those that were added before."""
+        self.chunks.append(records)
+        backwards = records["_partition"].to_numpy()[::-1]
+        numbers, from_end, counts = np.unique(backwards, return_index=True, return_counts=True)
+        for partition, row, added in zip(
+            numbers.tolist(), len(records) - 1 - from_end, counts.tolist(), strict=True
+        ):
+            offset = records["_offset"][row].as_py()
+            self.last[partition] = offset, fingerprint_at(records, row)
+            self.next_offsets[partition] = offset + 1
+            self.counts[partition] = self.counts.get(partition, 0) + added
 
     def take_records(self) -> pa.Table:
         """Hands the records over, so that their memory is free before the next batch is read."""
@@ -82,7 +96,8 @@ class Reader:
                     ends = dict(self._end_of(event) for event in messages if event.error())
                     messages = [message for message in messages if not message.error()]
                 if messages:
-                    added = _add(batch, source, messages)
+                    batch.add(records := _as_table(source, messages))
+                    added = records.nbytes
                     count, size = count + len(messages), size + added
                     fitting = _POLL_BYTES * len(messages) // added
                     poll_rows = max(1, min(fitting, 4 * poll_rows, 10_000))
@@ -91,30 +106,25 @@ class Reader:
                     unfinished.discard(partition)
             yield batch
 
-    def compare(
-        self, checkpoints: dict[int, tuple[int, str]]
-    ) -> dict[int, Literal["same", "other", "gone"]]:
-        """Is each (offset, fingerprint) still there? Retention and compaction leave it `gone`."""
-        verdicts: dict[int, Literal["same", "other", "gone"]] = {}
-        self._assign({partition: offset for partition, (offset, _) in checkpoints.items()})
-        while len(verdicts) < len(checkpoints):
+    def peek(self, offsets: dict[int, int]) -> dict[int, tuple[int, str]]:
+        """Each partition's first record from that offset on, as (offset, fingerprint).
+
+        A partition that has none, or no longer has the offset, is left out.
+        """
+        found, waiting = {}, set(offsets)
+        self._assign(offsets)
+        while waiting:
             (message,) = self._poll(1)
             partition = _partition_of(message)
-            if partition in verdicts:
-                continue
-            offset, expected = checkpoints[partition]
             if message.error():
-                try:
-                    ends_before = self._end_of(message)[1] <= offset
-                except OffsetRefusedError:
-                    ends_before = False  # The caller sees a shortened log in its watermarks.
-                verdicts[partition] = "other" if ends_before else "gone"
-            elif message.offset() != offset:
-                verdicts[partition] = "gone"
-            else:
-                verdicts[partition] = "same" if _fingerprint(message) == expected else "other"
-            self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
-        return verdicts
+                with suppress(OffsetRefusedError):
+                    self._end_of(message)
+            elif partition in waiting:
+                found[partition] = _checkpoint(message)
+            if partition in waiting:
+                waiting.remove(partition)
+                self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
+        return found
 
     def acknowledge(self, next_offsets: dict[int, int]) -> None:
         """For lag monitors only, so a refusal fails nothing."""
@@ -151,36 +161,35 @@ def _partition_of(message: Any) -> int:
     return int(message.partition() or 0)
 
 
-def _fingerprint(message: Message) -> str:
-    return fingerprint(message.timestamp()[1], message.key(), message.value())
+def _checkpoint(message: Any) -> tuple[int, str]:
+    return message.offset(), fingerprint(message.timestamp()[1], message.key(), message.value())
 
 
-def _add(batch: Fetched, source: str, messages: list[Message]) -> int:
-    """Add messages to a batch, and return their size in memory."""
+def _as_table(source: str, messages: list[Message]) -> pa.Table:
     count = len(messages)
-    partitions = np.fromiter(map(Message.partition, messages), np.int32, count)
-    offsets = np.fromiter(map(Message.offset, messages), np.int64, count)
     kinds_and_times = chain.from_iterable(map(Message.timestamp, messages))
     received = np.fromiter(kinds_and_times, np.int64, 2 * count)[1::2]
-    headers = list(map(Message.headers, messages))
-    chunk = pa.table(
+    return pa.table(
         [
             pa.repeat(source, count),
-            partitions,
-            offsets,
+            np.fromiter(map(Message.partition, messages), np.int32, count),
+            np.fromiter(map(Message.offset, messages), np.int64, count),
             pa.array(received, UTC_TIME, mask=received < 0),
             pa.array(list(map(Message.key, messages)), pa.binary()),
             pa.array(list(map(Message.value, messages)), pa.binary()),
-            pa.array(headers, HEADERS) if any(headers) else pa.nulls(count, HEADERS),
+            _headers(messages),
         ],
         schema=RAW,
     )
-    batch.chunks.append(chunk)
-    numbers, from_end, counts = np.unique(partitions[::-1], return_index=True, return_counts=True)
-    for partition, place, added in zip(
-        numbers.tolist(), count - 1 - from_end, counts.tolist(), strict=True
-    ):
-        batch.last[partition] = int(offsets[place]), _fingerprint(messages[place])
-        batch.next_offsets[partition] = int(offsets[place]) + 1
-        batch.counts[partition] = batch.counts.get(partition, 0) + added
-    return int(chunk.nbytes)
+
+
+def _headers(messages: list[Message]) -> pa.Array:
+    headers: list[Any] = []
+    unasked = map(Message.headers, messages)
+    while len(headers) < len(messages):
+        try:
+            headers.extend(unasked)
+        except (UnicodeDecodeError, SystemError):
+            # A key is not UTF-8, against the protocol. Asked twice, the client returns garbage.
+            headers.append(_UNREADABLE_HEADERS)
+    return pa.array(headers, HEADERS) if any(headers) else pa.nulls(len(messages), HEADERS)

@@ -23,4 +23,11 @@ RAW = pa.schema(
 
 def fingerprint(timestamp_ms: int, key: bytes | None, value: bytes | None) -> str:
     """Tells whether an offset still holds the record that it held before."""
-    return hashlib.sha256(repr((timestamp_ms, key, value)).encode()).hexdigest()[:16]
+    sent = max(timestamp_ms, -1), key, value
+    return hashlib.sha256(repr(sent).encode()).hexdigest()[:16]
+
+
+def fingerprint_at(records: pa.Table, row: int) -> str:
+    received = records["_received"][row]
+    key, value = records["_key"][row].as_py(), records["_value"][row].as_py()
+    return fingerprint(received.value if received.is_valid else -1, key, value)

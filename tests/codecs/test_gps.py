@@ -238,7 +238,6 @@ def test_fields_map_any_shape(count, read_alone):
     assert list(table.to_pylist()[-1].values()) == row
     assert len(read_alone) <= 1
     assert codec.attribute(table, "fleet").to_pylist() == ["12"] * count
-    assert codec.from_fixes(codec.fixes(table)).schema == table.schema
     assert decode(codec, []).parts[0].table.schema == table.schema
     assert_storable(table)
     with pytest.raises(SettingsError, match="did you mean 'fleet'"):
