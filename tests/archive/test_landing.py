@@ -1,0 +1,359 @@
+import base64
+import json
+import logging
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+from confluent_kafka import Producer
+
+from roadlake.archive import placing
+from roadlake.archive.cells import first_day
+from roadlake.archive.progress import landing_is_due, stored_progress
+from roadlake.archive.reading import list_entries
+from roadlake.archive.rewriting import compact
+from roadlake.archive.verify import verify
+from roadlake.clock import start_of, to_ms
+from roadlake.errors import ServiceError
+from roadlake.export import WRITERS
+from roadlake.streams.embedded import embedded_broker
+from roadlake.streams.topic import describe_topic
+from tests.support.archive import (
+    archive,
+    assert_holds,
+    failing_writes,
+    incidents,
+    live_paths,
+    numbered,
+    numbers_in,
+    set_aside,
+)
+from tests.support.kafka import Broker
+from tests.support.kafka_proxy import proxied
+from tests.support.projects import LAST_WEEK, gps_message
+from tests.support.sdii import sdii_message
+
+SENT_AT = to_ms(LAST_WEEK)
+
+
+def is_due(project, wait_for_flush=False):
+    return landing_is_due(project.layer("gps"), project.kafka, wait_for_flush)
+
+
+def identity(project, topic):
+    return describe_topic(project.kafka, topic).identity
+
+
+@pytest.fixture
+def other_broker():
+    with embedded_broker() as address:
+        yield Broker(address, manages_topics=False)
+
+
+def test_s1_records_without_a_value_are_counted_and_passed(streaming, each_broker, each_catalog):
+    topic = each_broker.new_topic()
+    each_broker.produce(topic, [*numbered([1]), None, b"", *numbered([2])], partition=0)
+    project = streaming(each_broker, topic, **each_catalog)
+
+    landed = archive(project)
+
+    assert (landed.rows, landed.quarantined) == (2, 2)
+    assert [(row["offset"], row["value"]) for row in set_aside(project)] == [(1, None), (2, b"")]
+    assert_holds(project, [1, 2])
+    assert not is_due(project)
+
+
+def test_s2_poison_messages_are_quarantined_once(streaming, each_broker):
+    good, timeless = sdii_message(), sdii_message(positions=(), events=None)
+    values = [good] * 1000
+    values[300], values[700] = good[:-3], timeless
+    each_broker.produce(topic := each_broker.new_topic(), values, partition=0)
+    project = streaming(each_broker, topic, {"codec": "sdii"})
+
+    assert [archive(project).rows, archive(project).rows] == [998, 0]
+
+    cut, untimed = set_aside(project)
+    assert (cut["offset"], cut["value"]) == (300, good[:-3])
+    assert (untimed["offset"], untimed["value"]) == (700, timeless)
+    assert cut["reason"] and "no time" in untimed["reason"]
+
+
+@pytest.mark.parametrize("count", [150, 100, 20])
+def test_s3_a_topic_made_anew_is_reported_and_read_whole(streaming, tansu, count):
+    tansu.produce(topic := tansu.new_topic(), numbered(range(100)))
+    archive(project := streaming(tansu, topic))
+    tansu.delete_topic(topic)
+    tansu.produce(tansu.new_topic(topic), numbered(range(100, 100 + count)))
+
+    assert is_due(project)
+    archive(project)
+
+    assert_holds(project, range(100 + count))
+    assert ["made anew" in incident.message for incident in incidents(project)] == [True]
+    assert not is_due(project)
+
+
+@pytest.mark.parametrize(
+    ("kept", "added"),
+    [(0, 150), (0, 100), (0, 20), (90, 0), (90, 10), (37, 200), (1, 99)],
+)
+def test_s3_a_log_that_changes_under_one_name_is_archived_once(
+    streaming, broker, other_broker, topic, kept, added
+):
+    """The broker tells no topic id, so only its records can show that the log is another."""
+    broker.produce(topic, numbered(range(100)), partition=0, timestamp=SENT_AT)
+    numbers = [*range(kept), *range(100, 100 + added)]
+    other_broker.produce(topic, numbered(numbers), partition=0, timestamp=SENT_AT)
+    with proxied(broker) as proxy:
+        archive(project := streaming(proxy, topic), batch_rows=30)
+        before = identity(project, topic)
+        proxy.broker = other_broker
+        proxy.replacements[identity(project, topic).strip().encode()] = before.strip().encode()
+        assert identity(project, topic) == before
+
+        archive(project)
+
+        assert_holds(project, range(100 + added))
+        assert len(incidents(project)) == 1
+        assert archive(project).rows == 0
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_s3_a_new_cluster_is_noticed(
+    streaming, broker, other_broker, topic, is_mirror, each_catalog
+):
+    broker.produce(topic, numbered(range(100)), timestamp=SENT_AT)
+    archive(streaming(broker, topic, **each_catalog))
+    other_broker.produce(topic, numbered(range(0 if is_mirror else 100, 200)), timestamp=SENT_AT)
+    project = streaming(other_broker, topic, **each_catalog)
+
+    assert is_due(project)
+    archive(project)
+
+    assert_holds(project, range(200))
+    assert len(incidents(project)) == 1
+
+
+def test_s3_added_partitions_are_read_from_their_start(streaming, tansu):
+    def topic_id():
+        return base64.b64decode(identity(project, topic).split()[1] + "==")
+
+    topic = tansu.new_topic(partitions=1)
+    tansu.produce(topic, numbered([0]), partition=0, timestamp=SENT_AT)
+    with proxied(tansu) as proxy:
+        archive(project := streaming(proxy, topic))
+        # Tansu cannot add partitions, so a wider copy takes the topic's place and its id.
+        before = topic_id()
+        tansu.delete_topic(topic)
+        tansu.produce(tansu.new_topic(topic), numbered(range(40)), timestamp=SENT_AT)
+        proxy.replacements[topic_id()] = before
+
+        assert is_due(project)
+        archive(project)
+
+    assert_holds(project, range(40))
+    assert incidents(project) == []
+
+
+def test_s4_what_retention_took_is_recorded_and_reading_goes_on(streaming, broker, topic):
+    broker.produce(topic, numbered(range(100)), partition=0)
+    archive(project := streaming(broker, topic))
+    producer = Producer(broker.settings)
+    for number in range(100, 500):  # 8 MB, of which the broker keeps about 5.
+        producer.produce(topic, gps_message(str(number), padding="x" * 20_000), partition=0)
+    assert producer.flush(60) == 0
+    low = describe_topic(project.kafka, topic).lows[0]
+
+    archive(project)
+
+    (loss,) = incidents(project)
+    assert low > 100
+    assert loss.lost_offsets == low - 100
+    assert f"offsets 100 to {low - 1}" in verify(project.lake).losses[0]
+    assert_holds(project, [*range(100), *range(low, 500)])
+    assert not is_due(project)
+
+
+def test_s5_aborted_records_and_markers_are_passed_over(streaming, tansu):
+    topic = tansu.new_topic()
+    producer = Producer(tansu.settings | {"transactional.id": topic})
+    producer.init_transactions(30)
+    for numbers, end in [(range(5), "commit_transaction"), (range(5, 8), "abort_transaction")]:
+        producer.begin_transaction()
+        for value in numbered(numbers):
+            producer.produce(topic, value, partition=0)
+        producer.flush(30)
+        getattr(producer, end)(30)
+    with proxied(tansu) as proxy:
+        proxy.aborted = [6]  # Offset 5 is the commit's marker, and 9 the abort's.
+        archive(project := streaming(proxy, topic))
+
+        assert not is_due(project)
+    assert_holds(project, range(5))
+    assert stored_progress(project.layer("gps")).starts[0] == 10
+    assert incidents(project) == []
+
+
+def test_s7_a_quiet_topic_is_flushed_by_the_clock(streaming, each_broker, clock):
+    archive(project := streaming(each_broker, topic := each_broker.new_topic(), {"flush": "1 h"}))
+    each_broker.produce(topic, numbered(range(7)), partition=2)
+
+    assert not is_due(project, wait_for_flush=True)
+    clock.skip(hours=1)
+    assert is_due(project, wait_for_flush=True)
+    archive(project)
+
+    assert_holds(project, range(7))
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "avro"])
+def test_s8_interleaved_records_make_a_handful_of_files(streaming, broker, topic, file_format):
+    fields = {name: name for name in ("vehicle_id", "lon", "lat", "timestamp")}
+    project = streaming(broker, topic, {"codec": "json", "fields": fields, "format": file_format})
+    for numbers in (range(10_000), range(10_000, 10_008)):
+        broker.produce(
+            topic,
+            [
+                gps_message(str(n), 2.2 + n % 2 * 3, seconds=n // 2 % 2 * 3600, **version)
+                for n in numbers
+                for version in [{"fuel": n} if n // 4 % 2 else {}]
+            ],
+        )
+        assert archive(project).files == 4
+
+    def result():
+        return project.query("gps").to_arrow().sort_by("vehicle_id").to_pylist()
+
+    before = result()
+    assert compact(project.layer("gps")) == 4
+    assert result() == before
+    assert all(
+        row["fuel"] == (n if (n := int(row["vehicle_id"])) // 4 % 2 else None) for row in before
+    )
+
+
+def test_s9_a_wide_backlog_commits_on_the_way(streaming, broker, topic):
+    wide = [gps_message(str(n), lon=n % 50 * 2, seconds=-(n // 50) * 3600) for n in range(5000)]
+    broker.produce(topic, wide)
+    project = streaming(broker, topic)
+    with failing_writes(project, after=1000), pytest.raises(ServiceError):
+        archive(project)
+    saved = len(list_entries(project.layer("gps")))
+
+    assert 500 <= saved <= 1000
+    assert sum(stored_progress(project.layer("gps")).starts.values()) == saved
+
+
+def test_s9_memory_does_not_follow_the_backlog(streaming, broker, topic):
+    project, peaks = streaming(broker, topic), []
+    write = project.storage.write
+
+    def measuring(path, content):
+        peaks[-1] = max(peaks[-1], pa.total_allocated_bytes() - before)
+        write(path, content)
+
+    project.storage.write, before = measuring, pa.total_allocated_bytes()
+    for count in (4000, 40_000):
+        broker.produce(topic, numbered(range(count)))
+        peaks.append(0)
+        archive(project, batch_rows=2000)
+
+    assert 0 < peaks[1] < 2 * peaks[0]
+
+
+def test_s9_a_restart_keeps_the_steps_that_were_committed(streaming, broker, topic, monkeypatch):
+    monkeypatch.setattr(placing, "_FILES_AT_ONCE", 10)
+    broker.produce(topic, [gps_message(str(n), lon=n * 2) for n in range(60)])
+    project = streaming(broker, topic)
+    with failing_writes(project, after=25), pytest.raises(ServiceError):
+        archive(project)
+    saved = len(numbers_in(project))
+
+    assert saved > 10
+    assert archive(project).rows == 60 - saved
+    assert_holds(project, range(60))
+
+
+def test_steps_never_multiply_the_files_of_interleaved_keys(streaming, broker, topic, monkeypatch):
+    monkeypatch.setattr(placing, "_FILES_AT_ONCE", 10)
+    broker.produce(topic, [gps_message(str(n), lon=n % 25 * 2) for n in range(1000)])
+
+    assert archive(streaming(broker, topic)).files == 25
+
+
+def test_s10_wrong_clocks_go_to_the_quarantine(streaming, broker, topic):
+    wrong = [
+        datetime(1970, 1, 1, 0, 0, 5, tzinfo=UTC),
+        LAST_WEEK - timedelta(weeks=1024),
+        datetime(2099, 1, 1, tzinfo=UTC),
+    ]
+    old = LAST_WEEK - timedelta(days=12 * 365)
+    broker.produce(topic, numbered(range(5)), partition=1)
+    broker.produce(topic, [gps_message(timestamp=t.isoformat()) for t in wrong], partition=0)
+    archive(project := streaming(broker, topic))
+
+    reasons = [row["reason"] for row in set_aside(project)]
+    assert ["too far back" in reason for reason in reasons] == [True, True, False]
+    assert "ahead" in reasons[2]
+    assert first_day(project.lake) == start_of(LAST_WEEK.date())
+    broker.produce(topic, [gps_message("5", timestamp=old.isoformat())])
+    archive(project)
+    assert_holds(project, range(6))
+
+
+def test_s25_a_repeated_local_hour_is_two_windows(streaming, broker, topic):
+    times = ["2025-10-26T02:30:00+02:00", "2025-10-26T02:30:00+01:00"]
+    broker.produce(topic, [gps_message(timestamp=time) for time in times])
+    archive(project := streaming(broker, topic))
+
+    starts = [to_ms(datetime(2025, 10, 26, hour, tzinfo=UTC)) for hour in (0, 1)]
+    assert [entry["time"] for entry in list_entries(project.layer("gps"))] == starts
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "avro"])
+def test_odd_keys_headers_and_timestamps_stop_nothing(streaming, broker, topic, file_format):
+    headers = [("", b""), ("twice", None), ("twice", b"\xff"), ("größe", b"1")]
+    odd = [
+        {"timestamp": -5, "key": b"\xff\0"},
+        {"timestamp": 1, "key": b"", "headers": headers},
+        {"timestamp": 2**62, "headers": [("BROKEN", b"1")]},
+        {"timestamp": SENT_AT * 10**6, "headers": headers},
+    ]
+    producer = Producer(broker.settings)
+    for value, record in zip(numbered([0, 6, 12, 18]), odd, strict=True):
+        producer.produce(topic, value, partition=0, **record)
+    assert producer.flush(60) == 0
+    with proxied(broker) as proxy:
+        proxy.replacements[b"BROKEN"] = b"\xff" * 6  # No client sends a key that is not UTF-8.
+        project = streaming(proxy, topic, {"format": file_format})
+        assert [archive(project).rows, archive(project).rows] == [4, 0]
+
+    rows = project.query("gps", original=True)
+    table = rows.to_arrow()
+    assert table["_received"].cast(pa.int64()).to_pylist() == [None, 1, 2**62, SENT_AT * 10**6]
+    assert table["_key"].to_pylist() == [b"\xff\0", b"", None, None]
+    kept = [h and [tuple(each.values()) for each in h] for h in table["_headers"].to_pylist()]
+    assert kept == [None, headers, [("roadlake.unreadable-headers", None)], headers]
+    for write in WRITERS.values():
+        write(rows, pa.BufferOutputStream())
+    assert incidents(project) == []
+
+
+def test_a_missing_topic_is_named(streaming, tansu):
+    with pytest.raises(ServiceError, match="no topic 'absent'"):
+        archive(streaming(tansu, "absent"))
+
+
+def test_logs_and_reasons_hold_no_vehicle_id(streaming, broker, topic, caplog):
+    secret = "WVW-SECRET"
+    bad = [gps_message(secret, lat=95), gps_message(secret)[:-9], gps_message(secret, lon=secret)]
+    bad += [gps_message(secret, timestamp=secret), json.dumps([secret]).encode(), secret.encode()]
+    broker.produce(topic, [gps_message(secret), *bad], key=secret)
+    project = streaming(broker, topic, {"index": ["time:timewindow:1h", "vehicle_id:string"]})
+
+    with caplog.at_level(logging.DEBUG, "roadlake"):
+        landed = archive(project)
+
+    assert (landed.rows, landed.quarantined) == (1, 6)
+    assert "1 records archived" in caplog.text
+    assert secret not in caplog.text + str(landed.reasons) + str(live_paths(project))
