@@ -127,7 +127,8 @@ def main():
                     for runs in seconds.values()
                 )
                 print(
-                    f"{name}, {clock}: {ours:,.0f} rows/s beside {theirs:,.0f}: {ours / theirs:.1f} times"
+                    f"{name}, {clock}: {ours:,.0f} rows/s beside {theirs:,.0f}: "
+                    f"{ours / theirs:.1f} times"
                 )
 
 

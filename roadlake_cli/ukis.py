@@ -70,9 +70,10 @@ def _produce(
     if CRS_FIELD in meta:
         crs_name(meta[CRS_FIELD])
     file = VectorFile.open(filename, layer)
+    count = file.rehearse(meta)
     console = Console(stderr=True)
     features = track(
-        file.features(meta), "Sending", file.count, console=console, disable=not console.is_terminal
+        file.features(meta), "Sending", count, console=console, disable=not console.is_terminal
     )
     sent = send_features(features, kafka_settings(kafka_server, setting, config), topic)
     print(f"Send {sent} features")  # Scripts look for the original's words.

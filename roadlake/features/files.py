@@ -1,16 +1,20 @@
 """Read features from any vector file that GDAL opens, and send them as ukis-kafka does."""
 
 import logging
+import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from roadlake.codecs.ukis import KEY, Feature, encode, from_arrow
+from roadlake.codecs.ukis import KEY, Feature, encode, from_arrow, geometries_in
+from roadlake.codecs.ukis_geometry import WGS84
 from roadlake.errors import InputError
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.writer import Writer
@@ -37,8 +41,6 @@ class VectorFile:
     path: str
     layer: str
     options: dict[str, Any]
-    #: None when the format cannot tell quickly.
-    count: int | None
 
     @classmethod
     def open(cls, path: str, layer: str | None = None) -> "VectorFile":
@@ -59,7 +61,29 @@ class VectorFile:
                 f"{path} has no geometry. Nothing was sent.\nA CSV file needs the columns lon and "
                 "lat, or wkt, with their names in its first line."
             )
-        return cls(path, layer, options, info["features"] if info["features"] >= 0 else None)
+        return cls(path, layer, options)
+
+    def rehearse(self, meta: Mapping[str, Any] | None = None) -> int:
+        """Read it all and count it, so that a fault stops the sending before it begins."""
+        count, features = 0, self.features(meta)
+        doubts: dict[str, list[int]] = defaultdict(list)
+        with warnings.catch_warnings(record=True) as complaints:
+            warnings.simplefilter("always", RuntimeWarning)
+            while batch := list(islice(features, _BATCH_ROWS)):
+                faults = {row: "it has no geometry" for row, f in enumerate(batch) if not f.wkb}
+                geometries_in(WGS84, batch, None, faults)
+                for row, reason in faults.items():
+                    doubts[reason].append(count + row + 1)
+                count += len(batch)
+                if count % (100 * _BATCH_ROWS) == 0:
+                    log.info("%s: checked %d features", self.path, count)
+        if complaints and self.options:  # In CSV, GDAL makes a bad coordinate null or 0.
+            raise InputError(f"{self.path}: {complaints[0].message}\nNothing was sent. Correct it.")
+        for reason, numbers in doubts.items():
+            log.warning(
+                "%s, feature %d and %d more: %s.", self.path, numbers[0], len(numbers) - 1, reason
+            )
+        return count
 
     def features(self, meta: Mapping[str, Any] | None = None) -> Iterator[Feature]:
         with (
@@ -73,7 +97,12 @@ class VectorFile:
                 **self.options,
             ) as (_, batches),
         ):
-            yield from from_arrow(batches, meta)
+            for feature in from_arrow(batches, meta):
+                # Spreadsheets leave empty rows.
+                if feature.wkb or any(
+                    v is not None and str(v).strip() for v in feature.properties.values()
+                ):
+                    yield feature
 
 
 def send_features(features: Iterable[Feature], kafka: Mapping[str, Any], topic: str) -> int:

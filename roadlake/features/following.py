@@ -69,6 +69,10 @@ class Follower:
 
     def _read(self, reader: Reader) -> int:
         stored = self.sink.progress()
+        if stored and not self._refused:
+            topic = describe_topic(self.kafka, self.topic)
+            if not stored.lag(topic) and not stored.is_behind_retention(topic):
+                return 0
         progress, topic = resume(
             stored or self._of_group(), self.topic, self.kafka, reader, self._refused
         )

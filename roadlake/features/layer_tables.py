@@ -16,7 +16,7 @@ from roadlake.errors import ConflictError, SettingsError
 from roadlake.features.backlog import Place, Places, archived, due, read_between
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
 from roadlake.features.settings import HandlerSettings
-from roadlake.features.tables import MARK_COLUMN, Table, find_table, has_row, inspect_table
+from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
 from roadlake.postgis.connection import connect, transaction
 
 log = logging.getLogger(__name__)
@@ -88,26 +88,25 @@ class LayerTables:
 
     def _make_room(self, ledger: Ledger, table: Table) -> None:
         """See to it that loading the archive again repeats no row, and destroys none."""
-        if not has_row(ledger.connection, table.handler):
+        connection, handler = ledger.connection, table.handler
+        if not has_row(connection, handler):
             return
-        ours = sql.SQL("{} = {}").format(sql.Identifier(MARK_COLUMN), ledger.loader)
+        # Updating in place keeps what users put into other columns, and what refers to the rows.
+        if handler.on_conflict == "do update" and _is_sound(
+            connection, table, table.conflict_key()
+        ):
+            return
         has_expired = totals(self.layer).removed > 0
         if MARK_COLUMN in table.columns and not has_expired:
-            ledger.connection.execute(sql.SQL("DELETE FROM {} WHERE {}").format(table.name, ours))
-            return
-        updates = table.handler.on_conflict == "do update"
-        keys = (
-            [table.conflict_key()] if updates else table.keys if table.handler.on_conflict else []
-        )
-        for key in keys:
-            # A NULL or a generated value never meets itself again.
-            columns = sql.SQL(", ").join(map(sql.Identifier, key.columns))
-            is_given = all(
-                c in table.columns and not table.columns[c].has_default for c in key.columns
+            mark = sql.Identifier(MARK_COLUMN)
+            connection.execute(
+                sql.SQL("DELETE FROM {} WHERE {} = {}").format(table.name, mark, ledger.loader)
             )
-            has_null = sql.SQL("num_nulls({}) > 0").format(columns)
-            if is_given and not has_row(ledger.connection, table.handler, has_null):
-                return
+            return
+        if handler.on_conflict == "do nothing" and any(
+            _is_sound(connection, table, key) for key in table.keys
+        ):
+            return
         cause = (
             "it may hold rows whose records have left the archive"
             if has_expired
@@ -170,6 +169,14 @@ class LayerTables:
                 f"from its start, delete the layer's row from {OFFSETS}."
             )
         return {(source, part): Place(*at) for source, part, *at in bookmark.get("places", [])}
+
+
+def _is_sound(connection: psycopg.Connection, table: Table, key: Key) -> bool:
+    """Will each row meet itself in a replay? One with a NULL or a generated value would not."""
+    if any(name not in table.columns or table.columns[name].has_default for name in key.columns):
+        return False
+    columns = sql.SQL(", ").join(map(sql.Identifier, key.columns))
+    return not has_row(connection, table.handler, sql.SQL("num_nulls({}) > 0").format(columns))
 
 
 def _after(places: Places, records: pa.Table) -> Places:

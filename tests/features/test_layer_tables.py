@@ -107,8 +107,10 @@ def test_s20_the_last_version_stays_through_a_replay(pipeline, own_table):
         sql(pipeline.url, "UPDATE t SET state = 'spoilt'")
         compact(pipeline.layer)
         day = live.dagster_run.tags["dagster/partition"]
+        in_one_run = {f"dagster/asset_partition_range_{side}": day for side in ("start", "end")}
+        by_day = {"partition_key": day, "tags": {"dagster/backfill": "id"}}
         assert daemon.execute(
-            "load_floods", partition_key=day, tags={"dagster/backfill": "id"}
+            "load_floods", **(by_day if own_table else {"tags": in_one_run})
         ).success
 
     assert pipeline.rows("id, state, ST_X(geom)") == [(7, "new again", -90)]
@@ -182,6 +184,16 @@ def test_a_rebuild_replaces_only_the_rows_that_roadlake_wrote(pipeline):
     pipeline.tables.load("all")
 
     assert pipeline.rows() == [(1,), (2,), (99,)]
+
+
+def test_a_rebuild_by_key_keeps_what_users_added_to_a_row(pipeline):
+    pipeline.open(BY_ID).archive([message(id=1)])
+    pipeline.tables.load()
+    sql(pipeline.url, "ALTER TABLE t ADD remark text; UPDATE t SET remark = 'checked'")
+
+    pipeline.tables.load("all")
+
+    assert pipeline.rows("id, remark") == [(1, "checked")]
 
 
 def test_a_table_with_no_key_and_no_marks_is_rebuilt_only_once_emptied(pipeline):
