@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from roadlake.apps.application import Batch, load_application
 from roadlake.apps.embedded import crash_report
-from roadlake.apps.reading import read_in_step
+from roadlake.apps.reading import SteadyReader
 from roadlake.apps.turns import taking_turn
 from roadlake.archive.progress import Progress, resume
 from roadlake.catalog.database import Catalog
@@ -111,7 +111,7 @@ class Batches:
                 tx.execute(same_job, {"phase": phase, "problem": str(error)})
 
     def _process(self, job: sa.Row, writer: Writer) -> None:
-        is_last = self._has_timed_out(job)
+        is_last, now_ms = self._has_timed_out(job), self.catalog.now_ms()
         stored = _PROGRESS.validate_python(job.progress) if job.progress else None
         with Reader(self.kafka, job.input, group=f"roadlake-{job.output}") as reader:
             progress, topic = resume(stored, job.input, self.kafka, reader, [])
@@ -121,9 +121,8 @@ class Batches:
                 skipped += Counter({"deleted by the broker unread": incident.lost_offsets})
             progress.incidents = []
             job = self._update(job, progress=_dumped(progress), skipped=dict(skipped), problem=None)
-            while (
-                values := read_in_step(reader, progress, topic, self.batch_rows, job.stops_at)
-            ) is not None:
+            steady = SteadyReader(reader, topic, now_ms, self.batch_rows)
+            for values in steady.batches(progress, job.stops_at if is_last else None):
                 job = self._commit(job, progress, values)
                 if job.outbox:
                     self._send(job, writer, job.outbox["results"])

@@ -1,6 +1,11 @@
-"""Read a topic's partitions side by side, so that none runs ahead of the others in time."""
+"""Read a topic's partitions side by side, so that none runs ahead of the others in time.
 
-from dataclasses import replace
+A series whose records have no key is spread over the partitions. Were one partition read first,
+the rest of the series would come too late for its windows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,44 +14,68 @@ from roadlake.archive.progress import Progress
 from roadlake.streams.reader import Fetched, Reader
 from roadlake.streams.topic import TopicState
 
+# Some brokers give the start of their last batch of records as a partition's end.
+_BROKER_BATCH_ROWS = 10_000
 
-def read_in_step(
-    reader: Reader, progress: Progress, topic: TopicState, rows: int, until_ms: int | None
-) -> list[bytes | None] | None:
-    """The next values by their time of arrival, or None if `progress` could not be advanced.
 
-    A series whose records have no key is spread over the partitions. Were one partition read
-    first, the rest of the series would come too late for its windows.
-    """
-    behind = {p: start for p, start in progress.starts.items() if start < topic.ends[p]}
-    horizon = np.iinfo(np.int64).max if until_ms is None else until_ms
-    fetched = {}
-    for partition, start in behind.items():
-        batch = next(reader.batches("", {partition: start}, max(1, rows // len(behind))))
-        records, end = batch.take_records(), topic.ends[partition]
-        records = records.filter(pa.array(records["_offset"].to_numpy() < end))
+@dataclass(frozen=True)
+class _Run:
+    """Consecutive records of one partition."""
+
+    records: pa.Table
+    arrivals_ms: np.ndarray
+    next_offset: int
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class SteadyReader:
+    reader: Reader
+    topic: TopicState
+    #: When the topic was described. What arrives later waits for the next reader.
+    described_ms: int
+    rows: int
+
+    def batches(self, progress: Progress, until_ms: int | None) -> Iterator[list[bytes | None]]:
+        """Yields values by their time of arrival, having moved `progress` past them."""
+        unfinished = {p for p, start in progress.starts.items() if start != self.topic.ends[p]}
+        while unfinished:
+            starts, share = progress.starts, max(1, self.rows // len(unfinished))
+            runs = {p: self._read(p, starts[p], share) for p in sorted(unfinished)}
+            limits = [t for run in runs.values() if not run.is_last for t in run.arrivals_ms[-1:]]
+            horizon_ms = min([*limits, 2**62 if until_ms is None else until_ms])
+            arrivals, values = [], []
+            for partition, run in runs.items():
+                count = int(np.searchsorted(run.arrivals_ms, horizon_ms, side="right"))
+                self._advance(progress, partition, run, count)
+                arrivals.append(run.arrivals_ms[:count])
+                values += run.records["_value"][:count].to_pylist()
+                if run.is_last and count == len(run.records):
+                    unfinished.remove(partition)
+            if progress.starts == starts:
+                return
+            yield [values[row] for row in np.argsort(np.concatenate(arrivals), kind="stable")]
+
+    def _read(self, partition: int, start: int, rows: int) -> _Run:
+        fetched = next(self.reader.batches("", {partition: start}, rows))
+        records, end = fetched.take_records(), self.topic.ends[partition]
+        offsets, reached = records["_offset"].to_numpy(), fetched.next_offsets[partition]
         # Within a partition, order counts for more than the senders' clocks.
         times = np.maximum.accumulate(records["_received"].cast(pa.int64()).fill_null(0).to_numpy())
-        reached = min(batch.next_offsets[partition], end)
-        if reached < end and len(times):
-            horizon = min(horizon, int(times[-1]))
-        fetched[partition] = records, times, reached
+        was_there = (times <= self.described_ms) & (offsets < end + _BROKER_BATCH_ROWS)
+        count = int(np.count_nonzero((offsets < end) | was_there))
+        if count < len(records):
+            return _Run(records[:count], times[:count], int(offsets[count]), is_last=True)
+        return _Run(records, times, reached, is_last=count < rows and reached >= end)
 
-    taken, arrivals, starts = Fetched(), [], progress.starts
-    for partition, (records, times, reached) in fetched.items():
-        count = int(np.searchsorted(times, horizon, side="right"))
-        taken.add(records.slice(0, count))
-        arrivals.append(times[:count])
-        next_offset = reached if count == len(records) else records["_offset"][count].as_py()
-        last = taken.last.get(partition)
-        move = progress.move(partition, topic.ends[partition], next_offset, count, last)
+    def _advance(self, progress: Progress, partition: int, run: _Run, count: int) -> None:
+        taken, left = Fetched(), run.records["_offset"][count:]
+        taken.add(run.records[:count])
+        next_offset, end = left[0].as_py() if left else run.next_offset, self.topic.ends[partition]
+        move = progress.move(partition, end, next_offset, count, taken.last.get(partition))
         progress.positions[partition] = replace(
             progress.positions[partition],
             next_offset=next_offset,
-            seen_end=move.seen_end,
+            seen_end=end,
             checkpoints=move.checkpoints,
         )
-    if progress.starts == starts:
-        return None
-    order = np.argsort(np.concatenate(arrivals), kind="stable")
-    return taken.take_records()["_value"].take(order).to_pylist()

@@ -71,7 +71,11 @@ def fetch_jar(name: str, project: OpenProject) -> Response:
 
 
 @router.put(
-    jars.ROUTE + "/{name}", status_code=201, tags=["JARs"], dependencies=[Depends(require_token)]
+    jars.ROUTE + "/{name}",
+    status_code=201,
+    tags=["JARs"],
+    dependencies=[Depends(require_token)],
+    max_body_size=LARGEST_JAR_MB << 20,
 )
 @allow_body(LARGEST_JAR_MB << 20)
 async def upload_jar(name: str, request: Request, project: OpenProject) -> dict[str, Any]:

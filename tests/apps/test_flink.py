@@ -1,0 +1,218 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from assets.apps import weaver_of
+from roadlake.apps.jars import Jars
+from tests.support import needs
+from tests.support.dagster import catch_up
+from tests.support.flink import build_jar, running_flink
+from tests.support.ngsi import (
+    API,
+    Declarer,
+    application,
+    attributes,
+    processor,
+    served_with_token,
+    small_jar,
+    source,
+    subscription,
+    web_site,
+)
+from tests.support.processes import wait_for
+
+APP, SOURCE = application("1", "catalog:ticker.jar"), source("2")
+PROCESSOR = processor("1", SOURCE, APP)
+
+KILLED_WEAVER = """
+import os, signal, sys
+import httpcore, roadlake
+from assets.apps import weaver_of
+
+Connection = httpcore._sync.http11.HTTP11Connection
+receive = Connection._receive_response_headers
+
+def receive_or_die(self, request):
+    if request.url.target.endswith(b"/run"):
+        if sys.argv[2] == "after the reply":
+            receive(self, request)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return receive(self, request)
+
+Connection._receive_response_headers = receive_or_die
+weaver_of(roadlake.open(sys.argv[1])).weave()
+"""
+
+
+@pytest.fixture(scope="module")
+def flink(tmp_path_factory):
+    with running_flink(tmp_path_factory.mktemp("flink")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def jar(tmp_path_factory):
+    return build_jar(Path(__file__).parent / "java/Ticker.java", tmp_path_factory.mktemp("jar"))
+
+
+@pytest.fixture
+def user(new_project, flink, jar):
+    project = new_project(apps={"flink": flink.url})
+    Jars(project.lake, project.settings.apps).add("ticker.jar", jar.read_bytes())
+    yield Declarer(project)
+    for id in live_jobs(flink):
+        flink.call(f"/jobs/{id}?mode=cancel", "PATCH")
+    wait_for(lambda: not live_jobs(flink))
+    for id in jars(flink):
+        flink.call(f"/jars/{id}", "DELETE")
+
+
+def jobs(flink):
+    return {job["jid"]: job for job in flink.call("/jobs/overview")["jobs"]}
+
+
+def live_jobs(flink):
+    ended = ("CANCELED", "FAILED", "FINISHED")
+    return [id for id, job in jobs(flink).items() if job["state"] not in ended]
+
+
+def jars(flink):
+    return [jar["id"] for jar in flink.call("/jars")["files"]]
+
+
+def test_two_posts_run_a_job_that_stops_starts_and_ends_with_each_state_told(user, flink, jar):
+    user.declare(SOURCE)
+    with served_with_token(user.project) as client, web_site() as subscriber:
+        address = f"{API}/entities/{PROCESSOR['id']}"
+        client.post(
+            f"{API}/subscriptions", json=subscription(subscriber.url, watchedAttributes="state")
+        )
+        assert client.put("/jars/mine.jar", content=jar.read_bytes()).status_code == 201
+        app = application("1", str(client.base_url.join("/jars/mine.jar")))
+        arguments = attributes(arguments={"size": "a, b", "count": 2})
+
+        client.post(f"{API}/entities", json=app)
+        client.post(f"{API}/entities", json=PROCESSOR | arguments)
+        catch_up(user.project)
+
+        first = client.get(address).json()["jobId"]["value"]
+        assert live_jobs(flink) == [first]
+        assert jobs(flink)[first]["state"] == "RUNNING"
+        assert jobs(flink)[first]["name"] == "metricsource-2|metricprocessor-1|a, b|2"
+        assert (user.state(app), user.value(app, "entryClass")) == ("UPLOADED", "Ticker")
+        assert jars(flink) == [user.value(app, "fileId")]
+        assert not weaver_of(user.project).has_work()
+
+        client.patch(f"{address}/attrs/action", json={"value": "STOP"})
+        user.weave()
+        assert (live_jobs(flink), jobs(flink)[first]["state"]) == ([], "CANCELED")
+
+        client.patch(f"{address}/attrs", json=attributes(action="START"))
+        user.weave()
+        assert live_jobs(flink) == [user.value(PROCESSOR, "jobId")] != [first]
+
+        user.change(PROCESSOR, action="END")
+        user.change(app, action="END")
+        assert (live_jobs(flink), jars(flink), user.ids()) == ([], [], {SOURCE["id"]})
+        wait_for(lambda: "CLEANED" in str(subscriber.notified()))
+
+    told = [state for state, _ in groupby(e["state"]["value"] for e in subscriber.notified())]
+    assert told[::2] == ["BUILDING"] * 4
+    assert told[1::2] == ["RUNNING", "STOPPED", "RUNNING", "CLEANED"]
+
+
+@pytest.mark.parametrize("moment", ["before the reply", "after the reply"])
+def test_a_weaver_killed_while_submitting_leaves_one_job(user, flink, moment):
+    user.put(APP, SOURCE, PROCESSOR)
+    earlier = set(jobs(flink))
+    command = [sys.executable, "-c", KILLED_WEAVER, user.project.folder, moment]
+    assert subprocess.run(command, cwd=needs.REPOSITORY).returncode == -9
+    assert "jobId" not in user.store.get(PROCESSOR["id"])
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: user.weave(), range(2)))
+
+    assert user.state(PROCESSOR) == "RUNNING"
+    assert set(jobs(flink)) - earlier == {user.value(PROCESSOR, "jobId")}
+
+
+def test_delete_then_create_leaves_one_job_and_a_jar_in_use_stays(user, flink):
+    user.declare(APP, SOURCE, PROCESSOR)
+    for weaves_between in (False, True):
+        copy = user.store.get(PROCESSOR["id"])
+        user.store.delete(PROCESSOR["id"])
+        if weaves_between:
+            user.weave()
+            assert live_jobs(flink) == []
+        user.declare(copy)
+        assert live_jobs(flink) == [user.value(PROCESSOR, "jobId")] != [copy["jobId"]["value"]]
+
+    before = live_jobs(flink), jars(flink)
+    user.change(APP, action="END")
+    assert user.state(APP) == "FAILED" and PROCESSOR["id"] in user.info(APP)
+    user.store.delete(APP["id"])
+    user.weave()
+    assert (live_jobs(flink), jars(flink)) == before
+
+    user.declare(APP)
+    assert (live_jobs(flink), jars(flink)) == (before[0], [user.value(APP, "fileId")])
+    assert user.state(PROCESSOR) == "RUNNING"
+
+
+def test_a_job_that_dies_or_is_refused_stays_failed_with_the_reason(user, flink, tmp_path):
+    poison = tmp_path / "poison"
+    dying = processor("dying", SOURCE, APP, arguments={"file": str(poison)})
+    refused = processor("refused", SOURCE, APP, arguments={"mood": "refuse"})
+    classless = application("classless", "catalog:classless.jar")
+    Jars(user.project.lake, user.project.settings.apps).add("classless.jar", small_jar())
+    user.declare(APP, SOURCE, dying, refused, classless)
+    assert user.state(refused) == "FAILED" and "told to refuse" in user.info(refused)
+    assert user.state(classless) == "FAILED" and "Main-Class" in user.info(classless)
+    assert jars(flink) == [user.value(APP, "fileId")]
+
+    poison.touch()
+    wait_for(lambda: not live_jobs(flink))
+    user.weave()
+    assert user.state(dying) == "FAILED" and "poisoned" in user.info(dying)
+    assert not live_jobs(flink)
+
+    poison.unlink()
+    user.change(dying, action="START")
+    assert user.state(dying) == "RUNNING"
+
+
+def test_a_job_whose_record_is_lost_is_cancelled_but_another_projects_is_not(
+    user, flink, jar, new_project
+):
+    other = Declarer(new_project(apps={"flink": flink.url}))
+    Jars(other.project.lake, other.project.settings.apps).add("ticker.jar", jar.read_bytes())
+    for each in (user, other):
+        each.declare(APP, SOURCE, PROCESSOR)
+
+    with user.project.lake.catalog.write() as tx:  # as after a rebuild from an older snapshot
+        tx.exec_driver_sql("DELETE FROM roadlake_jobs")
+    user.weave()
+
+    assert set(live_jobs(flink)) == {each.value(PROCESSOR, "jobId") for each in (user, other)}
+    assert set(jars(flink)) == {each.value(APP, "fileId") for each in (user, other)}
+
+
+def test_with_flink_down_entities_say_why_and_recover_when_it_is_back(user, flink):
+    user.declare(APP, SOURCE, PROCESSOR)
+    flink.kill()
+    try:
+        user.declare(newcomer := processor("new", SOURCE, APP))
+        for each in (APP, PROCESSOR, newcomer):
+            assert user.state(each) == "FAILED" and "cannot be reached" in user.info(each)
+        assert not weaver_of(user.project).has_work()
+    finally:
+        flink.start()
+
+    user.weave()
+
+    assert [user.state(e) for e in (APP, PROCESSOR, newcomer)] == ["UPLOADED", *["RUNNING"] * 2]
+    assert set(live_jobs(flink)) == {user.value(e, "jobId") for e in (PROCESSOR, newcomer)}
