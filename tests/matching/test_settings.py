@@ -10,6 +10,10 @@ from roadlake.matching.settings import MatchingSettings
         *(({"window": window}, "divide a day") for window in ("7 min", "90 s", "0 s", "2 days")),
         ({"max_gap": "0 s"}, "between 1 s and 1 day"),
         ({"engine": "osrm"}, "needs a url"),
+        *(
+            ({"url": url}, "must be like")
+            for url in ("osrm:5000", "http://me:1/2@osrm", "http://[")
+        ),
         ({"windows": "1 min"}, "did you mean 'window'"),
     ],
 )

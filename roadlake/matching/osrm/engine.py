@@ -53,7 +53,7 @@ class OsrmEngine:
         seconds = _seconds(anchors)
 
         def ask(chunk: np.ndarray) -> list[Step] | None:
-            times = seconds[chunk] - seconds[chunk[0]]
+            times = np.maximum(seconds[chunk] - seconds[chunk[0]], np.arange(len(chunk)))
             answer = self.server.match(lon[chunk], lat[chunk], times, noise_m[chunk])
             return None if answer is None else steps_of(chunk, answer)
 
@@ -84,8 +84,12 @@ def osrm_engine(
     try:
         with closing(Server(settings.url.get_secret_value())) as server:
             limit = server.most_positions()
-            check_map(server, pool, graph, _lines_of(earlier) if earlier else None)
+            earlier_lines = _lines_of(earlier) if earlier else None
+            check_map(server, pool, graph, earlier_lines)
             yield OsrmEngine(server, pool, limit)
+            # It may have been started on another map meanwhile.
+            if not server.is_down:
+                check_map(server, pool, graph, earlier_lines)
     finally:
         pool.shutdown(cancel_futures=True)
 

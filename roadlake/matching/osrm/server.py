@@ -46,12 +46,12 @@ class Server:
         self._transport = httpx.HTTPTransport()
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
-        self._is_down = False
+        self.is_down = False
         #: Why a trace failed last.
         self.problem: str | None = None
 
     def close(self) -> None:
-        self._is_down = True
+        self.is_down = True
         self._transport.close()
 
     def nearest(self, lon: float, lat: float, count: int) -> list[Answer]:
@@ -74,7 +74,7 @@ class Server:
         self, lon: np.ndarray, lat: np.ndarray, seconds: np.ndarray, noise_m: np.ndarray
     ) -> Answer | None:
         """None if the request failed."""
-        if self._is_down:
+        if self.is_down:
             return None
         positions = ";".join(map("{:.6f},{:.6f}".format, lon.tolist(), lat.tolist()))
         times = ";".join(map(str, seconds.tolist()))
@@ -91,7 +91,7 @@ class Server:
     def _note_failure(self, error: EngineError) -> None:
         """Tell a trace that fails from a server that does."""
         with self._lock:
-            if self._is_down:
+            if self.is_down:
                 return
             if str(error) != self.problem:
                 log.warning("%s", error)
@@ -99,9 +99,9 @@ class Server:
             self._failures_in_a_row += 1
             try:
                 self._probe(2)
-                self._is_down = self._failures_in_a_row >= _FAILURES_IN_A_ROW
+                self.is_down = self._failures_in_a_row >= _FAILURES_IN_A_ROW
             except EngineError:
-                self._is_down = True
+                self.is_down = True
 
     def _probe(self, positions: int) -> None:
         self._ask("match", ";".join(["0,0"] * positions), _MATCH_OPTIONS, _PROBE_TIMEOUT_S)
@@ -125,7 +125,7 @@ class Server:
                 break
             except httpx.RequestError as error:
                 cause = f"cannot be reached ({type(error).__name__})"
-            if wait_s is None or self._is_down:
+            if wait_s is None or self.is_down:
                 break
             time.sleep(wait_s)
         raise EngineError(f"{self.name} {cause}. Check that it runs, and its URL.")
