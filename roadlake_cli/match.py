@@ -27,7 +27,10 @@ def match(
     map_file: Annotated[str, typer.Option("--map", help="OSM or a line layer, as for `map add`.")],
     fields: MapFields = None,
     layer: MapLayer = None,
-    file_format: Annotated[Literal["jsonl", "geojson"], typer.Option("--format")] = "jsonl",
+    file_format: Annotated[
+        Literal["jsonl", "geojson"] | None,
+        typer.Option("--format", help="Left out: jsonl, unless --output ends in .geojson."),
+    ] = None,
     engine: Annotated[
         Literal["builtin", "osrm"], typer.Option(help="What chooses the roads.")
     ] = "builtin",
@@ -62,10 +65,18 @@ def match(
             raise ServiceError("OSRM failed on some traces, so nothing was written. Try again.")
     with output_to(output) as out:
         text = io.TextIOWrapper(out, encoding="utf-8")
-        if file_format == "geojson":
-            write_geojson(graph, fixes, matches, text)
+        if (file_format or (output and output.suffix.lower()[1:])) == "geojson":
+            write_geojson(graph, fixes, matches, settings.max_gap, text)
         else:
             write_jsonl(graph, matches, text)
         text.detach()
     matched, pieces = matches.fixes["reason"].null_count, counted(len(matches.pieces), "piece")
     note(f"Matched {matched:,} of {len(matches.fixes):,} fixes, in {pieces}")
+    reasons = {
+        each["values"]: each["counts"]
+        for each in matches.fixes["reason"].drop_null().value_counts().to_pylist()
+    }
+    if reasons:
+        note("Unmatched: " + ", ".join(f"{reasons[name]:,} {name}" for name in sorted(reasons)))
+    if reasons.get("off_road", 0) > len(matches.fixes) / 2:
+        note("Most are far from any road. Does the map cover them? Are lon and lat swapped?")

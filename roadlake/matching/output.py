@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TextIO
 
 import numpy as np
@@ -14,6 +14,7 @@ from roadlake.maps.runs import run_starts
 from roadlake.matching.paths import piece_geometries, piece_nodes
 from roadlake.matching.tables import Matches
 from roadlake.matching.traces import sort_fixes
+from roadlake.setting_types import milliseconds
 
 _PIECES_PER_BATCH = 1_000
 _FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m", "confidence"]
@@ -28,14 +29,16 @@ def write_jsonl(graph: RoadGraph, matches: Matches, out: TextIO) -> None:
             out.write(json.dumps(properties) + "\n")
 
 
-def write_geojson(graph: RoadGraph, fixes: pa.Table, matches: Matches, out: TextIO) -> None:
+def write_geojson(
+    graph: RoadGraph, fixes: pa.Table, matches: Matches, max_gap: timedelta, out: TextIO
+) -> None:
     """A collection of each vehicle's `trace`, its `unmatched` fixes and each matched `path`.
 
-    `matches` is what `match_traces` returned for `fixes`.
+    `matches` is what `match_traces` returned for `fixes`. A trace ends at a longer gap.
     """
     out.write('{"type": "FeatureCollection", "features": [')
     separator = "\n"
-    for features in (_trace_features(fixes, matches), _path_features(graph, matches)):
+    for features in (_trace_features(fixes, matches, max_gap), _path_features(graph, matches)):
         for geometry, properties in features:
             out.write(
                 f'{separator}{{"type": "Feature", "properties": {json.dumps(properties)}, '
@@ -68,15 +71,18 @@ def _path_features(graph: RoadGraph, matches: Matches) -> Iterator[tuple[Any, di
             yield line, {"kind": "path", **properties, "stroke": _PATH_COLOUR}
 
 
-def _trace_features(fixes: pa.Table, matches: Matches) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _trace_features(
+    fixes: pa.Table, matches: Matches, max_gap: timedelta
+) -> Iterator[tuple[Any, dict[str, Any]]]:
     ordered = sort_fixes(fixes)
     positions = np.column_stack(
         [ordered.source[name][ordered.source_row] for name in ("lon", "lat")]
     )
     reasons = matches.fixes["reason"].fill_null("").to_numpy()
-    firsts = np.flatnonzero(run_starts(ordered.vehicle))
+    follows_gap = np.diff(ordered.time_ms, prepend=ordered.time_ms[:1]) > milliseconds(max_gap)
+    firsts = np.flatnonzero(run_starts(ordered.vehicle) | follows_gap)
     for vehicle_id, its_positions, its_reasons in zip(
-        ordered.vehicle_ids.to_pylist(),
+        ordered.vehicle_ids.take(ordered.vehicle[firsts]).to_pylist(),
         np.split(positions, firsts)[1:],
         np.split(reasons, firsts)[1:],
         strict=True,

@@ -11,6 +11,7 @@ from roadlake.matching.matcher import match_traces
 from roadlake.matching.output import write_geojson, write_jsonl
 from roadlake.matching.paths import piece_geometries, piece_nodes
 from roadlake.matching.settings import MatchingSettings
+from tests.support.projects import roadlake, write_csv
 from tests.support.roads import Roads, drive
 
 
@@ -64,7 +65,7 @@ def test_jsonl_has_a_line_for_each_piece():
 
 def geojson(fixes):
     out = io.StringIO()
-    write_geojson(GRAPH, fixes, match(fixes), out)
+    write_geojson(GRAPH, fixes, match(fixes), MatchingSettings().max_gap, out)
     return json.loads(out.getvalue())["features"]
 
 
@@ -77,3 +78,16 @@ def test_geojson_shows_trace_unmatched_fixes_and_path_together():
     ] == [("trace", "LineString", 9), ("unmatched", "MultiPoint", 1), ("path", "LineString", 4)]
     assert features[1]["properties"]["reason"] == "jump"
     assert geojson(FIXES.empty_table()) == []
+
+
+def test_a_trace_is_not_drawn_across_a_long_gap():
+    fixes = ROADS.fixes([(0, 0, 0), (10, 100, 0), (3600, 700, 200), (3610, 800, 200)])
+    assert [f["properties"]["kind"] for f in geojson(fixes)] == ["trace", "trace", "path", "path"]
+
+
+def test_the_command_goes_by_the_name_of_its_output_and_explains_a_failure(tmp_path):
+    fixes = write_csv(tmp_path / "far.csv", ROADS.fixes([(0, 9000, 0), (10, 9100, 0)]))
+    source = ROADS.write(tmp_path / "map.osm")
+    done = roadlake(tmp_path, "match", "--map", source, fixes, "-o", "out.geojson")
+    assert json.loads((tmp_path / "out.geojson").read_text())["type"] == "FeatureCollection"
+    assert "2 off_road" in done.stderr and "swapped" in done.stderr
