@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import matcher_peers
+from benchmarks import matcher_peers, pipeline
 from roadlake.maps.osm import read_osm
 from roadlake.matching.matcher import match_traces
 from roadlake.matching.settings import MatchingSettings
@@ -89,6 +89,8 @@ def main():
         compare(f"Kubicka, {interval_s} s", truth.kubicka(data, interval_s), 10)
     taxis = truth.read_fixes(data / "traces/porto-taxi.csv.xz", vehicle="trip_id")
     compare("Porto taxis, 15 s", [truth.Drives(porto, taxis, {})], 10)
+    print()
+    pipeline.compare(data)
 
     print("\nMedian error of speeds against the simulator (15 s, 10 m noise), and the change")
     print("in matched distance and time from windows of 60 minutes to windows of 1\n")
