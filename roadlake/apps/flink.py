@@ -74,8 +74,9 @@ class Flink:
         arguments = [spec.input, spec.output, *spec.arguments.values()]
         request = {"jobId": job_id, "programArgsList": arguments}
         reply = self._call("POST", f"/jars/{quote(spec.program)}/run", json=request)
-        # A refusal may only mean that the request of a weaver that died got there first.
-        if self._wait_while(job_id, _STARTING) is None:
+        # The request of a weaver that died may have got there first, and not be listed yet.
+        is_there = "jobid" in reply or "DuplicateJobSubmission" in str(reply)
+        if self._wait_while(job_id, [*_STARTING, None] if is_there else _STARTING) is None:
             if spec.program not in self.jars():
                 raise ServiceError(f"{self._place} has lost the JAR; it will be uploaded again.")
             raise InputError(f"Flink could not start the job.\n{_cause(reply)}")
@@ -88,7 +89,7 @@ class Flink:
                 raise ServiceError(f"{self._place} has not yet cancelled the job {job_id}.")
             self._pause()
 
-    def _wait_while(self, job_id: str, states: Collection[str]) -> str | None:
+    def _wait_while(self, job_id: str, states: Collection[str | None]) -> str | None:
         deadline = time.monotonic() + _SETTLE_S
         while (state := self._states().get(job_id)) in states and time.monotonic() < deadline:
             self._pause()

@@ -16,7 +16,7 @@ from roadlake.ngsi.delivery import Courier
 from roadlake.ngsi.errors import NotFoundError
 from roadlake.project import Project
 from roadlake.web import ngsi_api
-from roadlake.web.access import OpenProject, ServedProject, allow_body, require_token
+from roadlake.web.access import OpenProject, ServedProject, require_token
 
 _LOOK_EVERY_S = 0.5
 _SENDERS = 8
@@ -77,7 +77,6 @@ def fetch_jar(name: str, project: OpenProject) -> Response:
     dependencies=[Depends(require_token)],
     max_body_size=LARGEST_JAR_MB << 20,
 )
-@allow_body(LARGEST_JAR_MB << 20)
 async def upload_jar(name: str, request: Request, project: OpenProject) -> dict[str, Any]:
     """Store the body as a JAR, in place of one of the same name."""
     catalog, content = await run_in_threadpool(_jars, project), bytearray()

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from assets.apps import weaver_of
+from roadlake.apps.flink import Flink
 from roadlake.apps.jars import Jars
+from roadlake.apps.jobs import JobSpec
 from tests.support import needs
 from tests.support.dagster import catch_up
 from tests.support.flink import build_jar, running_flink
@@ -138,6 +140,17 @@ def test_a_weaver_killed_while_submitting_leaves_one_job(user, flink, moment):
 
     assert user.state(PROCESSOR) == "RUNNING"
     assert set(jobs(flink)) - earlier == {user.value(PROCESSOR, "jobId")}
+
+
+def test_submitting_the_same_id_again_starts_no_second_job(user, flink):
+    user.declare(APP, SOURCE, PROCESSOR)
+    job_id = user.value(PROCESSOR, "jobId")
+
+    Flink(flink.url).submit(
+        job_id, JobSpec(PROCESSOR["id"], user.value(APP, "fileId"), "a", "b", {})
+    )
+
+    assert live_jobs(flink) == [job_id]
 
 
 def test_delete_then_create_leaves_one_job_and_a_jar_in_use_stays(user, flink):

@@ -139,7 +139,8 @@ def test_an_outside_broker_serves_as_well_and_its_outage_stops_no_job(new_projec
         assert "apps.broker" in ours.post(f"{API}/entities", json=APP).json()["detail"]
 
 
-def test_dagster_runs_nothing_until_asked_and_then_shows_each_processors_state(user):
+def test_dagster_runs_nothing_until_asked_and_then_shows_each_processors_state(user, broker):
+    broker.new_topic("metricsource-1")
     with open_instance(user.project) as instance:
         daemon, sensors = Daemon(user.project, instance), ("weaver", "embedded_engine")
 
