@@ -1,4 +1,4 @@
-"""What routes depend on: the open project, its token, and room for an upload."""
+"""What routes depend on: the open project and its token."""
 
 import hmac
 import os
@@ -18,7 +18,6 @@ from roadlake.settings import FILE_NAME
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
-BODY_LIMIT_BYTES = 1 << 20
 TOKEN_FILE = "token"
 
 
@@ -90,13 +89,3 @@ def require_token(
             f"what the project's .roadlake/{TOKEN_FILE} holds.",
             {"WWW-Authenticate": "Bearer"},
         )
-
-
-def allow_body(limit_bytes: int) -> Callable[[Endpoint], Endpoint]:
-    """Put it between `@router.put(...)` and the function of a route that takes uploads."""
-
-    def mark(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint)["body_limit_bytes"] = limit_bytes
-        return endpoint
-
-    return mark

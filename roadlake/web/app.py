@@ -14,6 +14,8 @@ from roadlake.web import herd, monitoring, ngsi, other_views, pages, speed_map, 
 from roadlake.web.access import ServedProject, configured_token
 from roadlake.web.guard import Guard
 
+# A route that takes uploads sets its own `max_body_size`.
+_BODY_LIMIT_BYTES = 1 << 20
 _STATUS = {InputError: 400, ConflictError: 409, SettingsError: 409}
 
 
@@ -32,6 +34,7 @@ def create_app(folder: Path) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
+        max_body_size=_BODY_LIMIT_BYTES,
     )
     app.state.project = project
     app.add_middleware(Guard, token=configured_token())

@@ -9,7 +9,8 @@ from roadlake.web.vector_tiles import Lines, encode_layer
 
 #: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 was never driven.
 BAND_LIMITS = (0.75, 0.5, 0.25)
-RIGHT, MIDDLE, LEFT = 0, 1, 2
+#: Where a line lies, looking along its points. A road drawn as one shows its slower direction.
+RIGHT, BOTH_AS_ONE, LEFT, ONE_WAY = range(4)
 
 # In a tile with more roads, the two directions could not be told apart.
 _MOST_WITH_SIDES = 12_000
@@ -34,7 +35,7 @@ def speed_layer(lines: Lines, traffic: Forecast) -> bytes:
         band=band[direction, line],
         observed=traffic.is_observed[segments[direction, line]].astype(int),
         size=_sizes(graph, lines.road[line]),
-        side=np.repeat([MIDDLE, RIGHT, LEFT], counts),
+        side=np.where(against[line] < 0, ONE_WAY, np.repeat([BOTH_AS_ONE, RIGHT, LEFT], counts)),
     )
 
 

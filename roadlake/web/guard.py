@@ -5,15 +5,15 @@ import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from roadlake.web.access import BODY_LIMIT_BYTES, is_same_token
+from roadlake.web.access import is_same_token
 
 _READS = ("GET", "HEAD")
 _PAGES = ("/", "/docs")
+_NGSI_REFUSAL = "https://uri.etsi.org/ngsi-ld/errors/InvalidRequest"
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -47,18 +47,19 @@ class Guard:
 
         headers = Headers(scope=scope)
         app = self._refusal(scope["method"], scope["path"], headers) or self._app
-        return await app(scope, _limited(scope, headers, receive), send_with_headers)
+        return await app(scope, receive, send_with_headers)
 
     def _refusal(self, method: str, path: str, headers: Headers) -> JSONResponse | None:
         # A hostile name that resolves to loopback would otherwise count as our own origin.
         if not self._token and not is_loopback(_host_name(headers.get("host", ""))):
-            return _refuse(403, "Ask for localhost or 127.0.0.1, or set ROADLAKE_TOKEN.")
+            return _refuse(path, 403, "Ask for localhost or 127.0.0.1, or set ROADLAKE_TOKEN.")
         follows_link = headers.get("sec-fetch-dest") == "document" and path in _PAGES
         if _is_from_another_site(headers) and not (follows_link and method == "GET"):
-            return _refuse(403, "Other web sites may not use this service.")
+            return _refuse(path, 403, "Other web sites may not use this service.")
         needs_token = self._token and path != "/health"
         if needs_token and not is_same_token(_given_token(method, headers), self._token or ""):
             refusal = _refuse(
+                path,
                 401,
                 "Send the header `Authorization: Bearer TOKEN` with the service's ROADLAKE_TOKEN. "
                 "In a browser, give it as the password, with any user name.",
@@ -69,8 +70,10 @@ class Guard:
         return None
 
 
-def _refuse(status: int, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail}, status)
+def _refuse(path: str, status: int, detail: str) -> JSONResponse:
+    # NGSI-LD clients fail on an error that has no type.
+    kind = {"type": _NGSI_REFUSAL} if path.startswith("/ngsi-ld/") else {}
+    return JSONResponse({"detail": detail} | kind, status)
 
 
 def _host_name(host: str) -> str:
@@ -95,22 +98,3 @@ def _given_token(method: str, headers: Headers) -> str:
         with suppress(ValueError):
             return base64.b64decode(value).decode().partition(":")[2]
     return ""
-
-
-def _limited(scope: Scope, headers: Headers, receive: Receive) -> Receive:
-    received = 0
-
-    def check(size: int) -> None:
-        # By the time the body is read, the router has named the endpoint.
-        limit = getattr(scope.get("endpoint"), "body_limit_bytes", BODY_LIMIT_BYTES)
-        if size > limit:
-            raise HTTPException(413, f"The body is larger than the limit of {limit:,} bytes.")
-
-    async def receive_within_limit() -> Message:
-        nonlocal received
-        check(int(headers.get("content-length", 0)))
-        message = await receive()
-        check(received := received + len(message.get("body", b"")))
-        return message
-
-    return receive_within_limit

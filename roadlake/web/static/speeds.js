@@ -23,9 +23,9 @@ export function speedsView(map, state, wanted) {
   let redrawing;
 
   const thickness = ["*", pick("band", [0.7, 1, 1.15, 1.4, 1.9]), pick("observed", [0.6, 1.1])];
-  const side = pick("side", [0.6, 0, -0.6]);
+  const side = pick("side", [0.6, 0, -0.6, 0]);
   const roads = { source: "speeds", "source-layer": "roads" };
-  map.addImage("arrow", arrowImage(), { pixelRatio: 20 });
+  map.addImage("arrow", arrowImage(), { pixelRatio: 16 });
   map.addSource("speeds", tiles(path()));
   map.addSource("chosen", { type: "geojson", data: NOTHING });
   const layers = [
@@ -58,7 +58,7 @@ export function speedsView(map, state, wanted) {
       id: "arrows",
       type: "symbol",
       ...roads,
-      minzoom: 16,
+      minzoom: 15,
       filter: ["all", [">", ["get", "band"], 0], ["!=", ["get", "side"], 1]],
       layout: {
         "symbol-placement": "line",
@@ -66,10 +66,10 @@ export function speedsView(map, state, wanted) {
         "icon-image": "arrow",
         "icon-allow-overlap": true,
         "icon-ignore-placement": true,
-        "icon-rotate": pick("side", [0, 0, 180]),
-        // The image is one pixel wide, so that it is scaled and shifted as the line is.
+        "icon-rotate": pick("side", [0, 0, 180, 0]),
+        // The image is about a pixel wide, so that it is scaled and shifted as the line is.
         "icon-size": width(thickness),
-        "icon-offset": [0, 0.6],
+        "icon-offset": ["match", ["get", "side"], 3, ["literal", [0, 0]], ["literal", [0, 0.6]]],
       },
     },
     names("speeds"),

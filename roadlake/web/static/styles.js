@@ -59,7 +59,7 @@ export const names = (source) => ({
 
 export function arrowImage() {
   const context = new OffscreenCanvas(20, 20).getContext("2d");
-  Object.assign(context, { strokeStyle: "white", lineWidth: 4, lineCap: "round" });
+  Object.assign(context, { strokeStyle: "#17313b", lineWidth: 4, lineCap: "round" });
   context.stroke(new Path2D("M6 3L14 10L6 17"));
   return context.getImageData(0, 0, 20, 20);
 }
