@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from assets.checks import accounted_for, nothing_lost
+from assets.herd import is_at_once, names_of, shown
 from assets.partitions import cell_key, cell_of, cells_of, span_of, tiles_of
 from resources.project import ProjectResource
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to
@@ -13,7 +14,7 @@ from roadlake.archive.landing import Landed, land
 from roadlake.archive.layer import Layer
 from roadlake.archive.settings import LayerSettings
 from roadlake.archive.totals import totals
-from roadlake.herd.manifests import manifest_path, write_manifest
+from roadlake.herd.cells import cells_to_describe, describe_cells
 
 # A run that reported more would hold up the next landing. The sensor asks again for the rest.
 _CELLS_PER_RUN = 1000
@@ -70,7 +71,7 @@ def cell_assets(
         [name, "manifests"],
         deps=[archive],
         kinds={"json"},
-        description="A herd manifest.json beside the files of each day and tile.",
+        description="The herd version of each day and tile, and a manifest.json beside its files.",
         skippable=True,
     )
 
@@ -88,8 +89,8 @@ def cell_assets(
         has_keys = context.has_partition_key or context.has_partition_key_range
         asked = [cell_of(key) for key in context.partition_keys] if has_keys else None
         with project.open() as opened:
-            layer = opened.layer(name)
-            unreported, undescribed = waiting_cells(layer, days, context.instance)
+            layer, at_once = opened.layer(name), is_at_once(context)
+            unreported, undescribed = waiting_cells(layer, days, context.instance, at_once)
             add_tiles = [tile for _, tile in unreported + undescribed]
             context.instance.add_dynamic_partitions(str(tiles_of(name).name), sorted({*add_tiles}))
             if archive.key in context.selected_asset_keys:
@@ -99,22 +100,23 @@ def cell_assets(
                 if not context.instance.is_ephemeral:
                     mark_seen(layer, "reported", seen)
             if manifests.key in context.selected_asset_keys:
-                for cell in (write_manifest(layer, *place) for place in asked or undescribed):
-                    address = layer.lake.storage.uri(manifest_path(layer, cell))
-                    yield _report(manifests, cell, {"dagster/uri": address} if cell.changes else {})
+                places, run_id = asked or undescribed, context.run.run_id
+                for each in describe_cells(layer, names_of(opened), places, run_id, at_once):
+                    metadata = shown(each.data) | {"dagster/uri": each.address} if each.data else {}
+                    yield _report(manifests, each.cell, metadata)
 
     return cells
 
 
 def waiting_cells(
-    layer: Layer, days: dg.DailyPartitionsDefinition, instance: dg.DagsterInstance
+    layer: Layer, days: dg.DailyPartitionsDefinition, instance: dg.DagsterInstance, at_once: bool
 ) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
     """The cells whose changes Dagster has not heard of, and those whose manifest is stale."""
     if not instance.is_ephemeral:
         report_to(layer.lake, instance_id(instance))
     return (
         changed_cells(layer, "reported", span_of(days))[:_CELLS_PER_RUN],
-        changed_cells(layer, "described", span_of(days))[:_CELLS_PER_RUN],
+        cells_to_describe(layer, span_of(days), at_once)[:_CELLS_PER_RUN],
     )
 
 

@@ -8,6 +8,7 @@ import dagster as dg
 from assets.layers import waiting_cells
 from roadlake.archive.progress import landing_is_due
 from roadlake.errors import RoadlakeError
+from sensors.herd import pacing
 from sensors.watch import Moment, Watch, Work
 
 
@@ -17,10 +18,10 @@ def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watc
     def find(now: Moment) -> Iterator[Work]:
         """Compares the topic's watermarks with the catalog. It never consumes."""
         layer, is_streamed = now.project.layer(name), now.project.is_streamed(name)
-        cells_wait = any(waiting_cells(layer, days, now.instance))
+        cells_wait = any(waiting_cells(layer, days, now.instance, now.is_last_chance))
         try:
             if is_streamed and landing_is_due(layer, now.project.kafka, not now.is_last_chance):
-                yield Work(job.name, lane=job.name)
+                yield Work(job.name, lane=job.name, tags=pacing(now))
                 return
         except RoadlakeError:
             if not cells_wait:  # Otherwise the broker's turn to fail comes after the cells'.
@@ -28,6 +29,6 @@ def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watc
         if cells_wait:
             # With no topic, `landing` only counts and checks what was imported.
             assets = cell_assets if is_streamed else None
-            yield Work(job.name, lane=job.name, assets=assets, until_done=True)
+            yield Work(job.name, lane=job.name, assets=assets, until_done=True, tags=pacing(now))
 
     return Watch(f"{name}_kafka", find, [job])

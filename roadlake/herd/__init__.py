@@ -1,1 +1,1 @@
-"""Describe archived data in herd's formats."""
+"""Hand data to others in the formats of herd: versions, manifests and downloads."""

@@ -1,7 +1,19 @@
 """The `herd` section of `roadlake.yaml`."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from roadlake.setting_types import Section
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
 
 
 class HerdSettings(Section):
-    pass
+    namespace: Name = "ROADLAKE"
+    provider: Name = "FLEET"
+    storage_name: Name = "S3_MANAGED"
+    archive_usage: Name = "RAW"
+    derived_usage: Name = "PRC"
+    #: A layer, `matched_traces`, `road_speeds` or `base_map`, to its definition's name.
+    definitions: dict[str, Name] = Field(default_factory=dict)

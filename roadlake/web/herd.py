@@ -1,5 +1,170 @@
-"""Routes."""
+"""The registry: herd's read calls, and the files themselves."""
 
-from fastapi import APIRouter
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from pathlib import Path as LocalPath
+from typing import Annotated, Any
 
-router = APIRouter()
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from roadlake.errors import ConflictError, InputError, RoadlakeError
+from roadlake.herd.availability import AvailabilityRequest, availability
+from roadlake.herd.errors import NotRegisteredError
+from roadlake.herd.manifests import REST, split_values
+from roadlake.herd.names import Names
+from roadlake.herd.registry import FILES_PATH, Question, Registry
+from roadlake.project import Project
+from roadlake.web.access import OpenProject, is_same_token, project_token
+
+_STATUS = {NotRegisteredError: 404, InputError: 400, ConflictError: 409, RoadlakeError: 503}
+_DATA = (
+    "/businessObjectData/namespaces/{namespace}/businessObjectDefinitionNames/{name}"
+    "/businessObjectFormatUsages/{usage}/businessObjectFormatFileTypes/{file_type}"
+)
+_INT32: dict[str, Any] = {"ge": 0, "lt": 2**31}
+
+
+class HerdRoute(APIRoute):
+    """Errors have herd's body."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def explaining(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except RoadlakeError as error:
+                status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+                return _error(status, str(error))
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                return _error(400, f"{first['loc'][-1]}: {first['msg']}.")
+            except HTTPException as error:
+                return _error(error.status_code, error.detail)
+
+        return explaining
+
+
+def _error(status: int, message: str) -> Response:
+    described = {"statusCode": status, "statusDescription": HTTPStatus(status).phrase}
+    return JSONResponse(described | {"message": message, "messageDetails": []}, status)
+
+
+router = APIRouter(prefix=REST, route_class=HerdRoute, tags=["herd"])
+
+
+@contextmanager
+def _registry(project: Project) -> Iterator[Registry]:
+    names, catalog = Names(project.settings.herd, project.settings.layers), project.lake.catalog
+    with catalog.read() as tx:
+        yield Registry(tx, names, catalog.now_ms())
+
+
+@dataclass
+class _Asked:
+    namespace: str
+    name: str
+    usage: str
+    file_type: str
+    value: Annotated[str, Query(alias="partitionValue", min_length=1)]
+    key: Annotated[str | None, Query(alias="partitionKey")] = None
+    tiles: Annotated[str, Query(alias="subPartitionValues")] = ""
+    format_version: Annotated[int | None, Query(alias="businessObjectFormatVersion", **_INT32)] = (
+        None
+    )
+    version: Annotated[int | None, Query(alias="businessObjectDataVersion", **_INT32)] = None
+
+    def question(self, registry: Registry) -> Question:
+        definition = registry.names.find(self.namespace, self.name, self.usage)
+        place = self.value, split_values(self.tiles)
+        question = Question(definition, self.file_type, *place, self.format_version, self.version)
+        question.check_key(self.key)
+        return question
+
+
+Asked = Annotated[_Asked, Depends()]
+
+
+@router.get(_DATA)
+def get_data(
+    project: OpenProject,
+    asked: Asked,
+    status: Annotated[str, Query(alias="businessObjectDataStatus")] = "VALID",
+) -> Response:
+    """One version of a partition, with its files, attributes and lineage."""
+    with _registry(project) as registry:
+        return JSONResponse(registry.data(registry.find(asked.question(registry), status.upper())))
+
+
+@router.get(f"{_DATA}/versions")
+def get_versions(project: OpenProject, asked: Asked) -> Response:
+    """All versions of a partition; with no sub-partition named, those of every tile."""
+    with _registry(project) as registry:
+        question = asked.question(registry)
+        return JSONResponse(registry.versions(replace(question, tiles=question.tiles or None)))
+
+
+@router.get(f"{_DATA}/businessObjectFormatVersions/{{schema_version}}/s3KeyPrefix")
+def get_key_prefix(
+    project: OpenProject,
+    asked: Asked,
+    schema_version: Annotated[int, Path(**_INT32)],
+    storage: Annotated[str | None, Query(alias="storageName")] = None,
+    create_new_version: Annotated[bool, Query(alias="createNewVersion")] = False,
+) -> Response:
+    """The folder that a download goes to. No storage has it."""
+    with _registry(project) as registry:
+        if storage:
+            registry.names.check_storage(storage)
+        question = replace(asked.question(registry), format_version=schema_version)
+        return JSONResponse(registry.key_prefix(question, create_new_version))
+
+
+@router.post("/businessObjectData/availability")
+def check_availability(project: OpenProject, request: AvailabilityRequest) -> Response:
+    """Which of these partitions can be fetched. It changes nothing."""
+    with _registry(project) as registry:
+        return JSONResponse(availability(registry, request))
+
+
+@router.get("/storages/{name}")
+def get_storage(project: OpenProject, name: str) -> Response:
+    with _registry(project) as registry:
+        registry.names.check_storage(name)
+        return JSONResponse(registry.storage())
+
+
+@router.get(f"{FILES_PATH.removeprefix(REST)}/{{data_id}}/{{name}}")
+def get_file(
+    request: Request, data_id: Annotated[int, Path(ge=0, lt=2**63)], name: str
+) -> Response:
+    """A file of the data with this `id`, or a redirect to a short-lived link into S3."""
+    project = request.app.state.project.current()  # A dependency would cost each file a thread.
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme == "Bearer" and token and not is_same_token(token, project_token(project)):
+        raise HTTPException(401, "That is not the project's token.")
+    with _registry(project) as registry:
+        address = project.storage.uri(registry.file_path(data_id, name))
+    headers = {"Cache-Control": "no-store"}
+    if address.startswith("s3://"):
+        from roadlake.herd.links import signed_link  # Local projects never import boto.
+
+        return RedirectResponse(signed_link(project.settings.s3, address), headers=headers)
+    try:
+        found = LocalPath(address).stat()
+    except FileNotFoundError:
+        raise NotRegisteredError("Storage has lost the file. Run `roadlake verify`.") from None
+    return FileResponse(address, 200, headers, "application/octet-stream", stat_result=found)
+
+
+@router.api_route("/{_:path}", methods=["GET", "POST", "PUT", "DELETE"], include_in_schema=False)
+def refuse_other_calls() -> None:
+    raise NotRegisteredError(
+        "This registry has only herd's calls that read data, versions, availability, key prefixes "
+        "and the storage. Fetch files with the herd-downloader that comes with roadlake."
+    )

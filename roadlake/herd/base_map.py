@@ -1,0 +1,52 @@
+"""Register a base map as the table that gives each `segment` number its road and shape.
+
+The graph file suits the matcher only, so the segments are written once more, as GeoParquet.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+
+from roadlake.catalog.lake import Lake, Slot, Written, is_live, new_slot
+from roadlake.catalog.schema import files
+from roadlake.codecs.ukis_geometry import geo_metadata
+from roadlake.herd.names import BASE_MAP
+from roadlake.herd.versions import Content, Partition, Registrar, Version, files_of, newest
+from roadlake.maps.graph import RoadGraph
+from roadlake.maps.registry import Maps
+from roadlake.maps.segments import SEGMENTS, describe_segments
+
+_KIND = "segments"
+_SEGMENTS_PER_FILE = 500_000
+
+
+def register_map(lake: Lake, maps: Maps, map_id: str, run_id: str | None) -> Version:
+    partition = Partition(BASE_MAP, map_id)
+    with lake.catalog.read() as tx:
+        known = newest(tx, partition)
+        if known and {file.state for file in files_of(tx, known)} == {"live"}:
+            return known
+    graph = maps.graph(map_id)
+    firsts = range(0, graph.segment_count, _SEGMENTS_PER_FILE)
+    slots = [new_slot(_KIND, map_id, f"maps/{map_id}/{_KIND}", "parquet") for _ in firsts]
+    with lake.staging(slots):
+        written = [_write(lake, graph, *pair) for pair in zip(slots, firsts, strict=True)]
+        with lake.catalog.write() as tx:
+            # Another run may have been quicker.
+            earlier = sa.select(files.c.id).filter_by(owner=map_id, kind=_KIND).where(is_live)
+            lake.drop(tx, tx.scalars(earlier).all())
+            for file in written:
+                lake.publish(tx, file)
+            schema = repr([(field.name, str(field.type)) for field in SEGMENTS])
+            content = Content(map_id, "PARQUET", [file.id for file in written], [schema])
+            registrar = Registrar(tx, lake.catalog.now_ms(), run_id, at_once=True)
+            return registrar.register(partition, content)
+
+
+def _write(lake: Lake, graph: RoadGraph, slot: Slot, first: int) -> Written:
+    segments = np.arange(first, min(first + _SEGMENTS_PER_FILE, graph.segment_count))
+    table = describe_segments(graph, segments)
+    table = table.replace_schema_metadata({"geo": geo_metadata("geometry")})
+    pq.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
+    return lake.write(slot, sink.getvalue(), len(table))

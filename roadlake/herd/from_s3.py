@@ -1,0 +1,108 @@
+"""Files that a real herd has registered in S3."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from roadlake.errors import InputError, ServiceError
+from roadlake.herd.transfer import CHUNK_BYTES, Incoming, PassingError, Transport, Wanted
+
+_PASSING_CODES = ("ExpiredToken", "RequestTimeout", "SlowDown")
+_FOLDER_MARKERS = ("/", "_$folder$")
+
+
+class S3Source:
+    """`-a` and `-p` go before the credential that herd hands out, as in the original."""
+
+    def __init__(
+        self, bucket: str, prefix: str, credential: Callable[[], Any], transport: Transport
+    ) -> None:
+        self._bucket, self._prefix = bucket, f"{prefix}/"
+        self._credential, self._transport = credential, transport
+        self._lock = threading.Lock()
+        self._client = self._connect()
+
+    def check_listing(self, files: list[Wanted]) -> None:
+        with self._explained() as client:
+            pages = client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=self._prefix
+            )
+            stored = {
+                entry["Key"].removeprefix(self._prefix)
+                for page in pages
+                for entry in page.get("Contents", ())
+                if entry["Size"] or not entry["Key"].endswith(_FOLDER_MARKERS)
+            }
+        registered = {file.name for file in files}
+        for odd, fault in [
+            (registered - stored, "registered but missing"),
+            (stored - registered, "there but not registered"),
+        ]:
+            if odd:
+                raise ServiceError(
+                    f"s3://{self._bucket}/{self._prefix}: {len(odd):,} of the files are {fault}, "
+                    f"such as {min(odd)!r}.\nNothing was downloaded. Tell the owner of the data."
+                )
+
+    @contextmanager
+    def __call__(self, file: Wanted) -> Iterator[Incoming]:
+        with self._explained() as client:
+            reply = client.get_object(Bucket=self._bucket, Key=self._prefix + file.name)
+            with reply["Body"]:
+                yield Incoming(reply["Body"].iter_chunks(CHUNK_BYTES), _md5_of(reply))
+
+    def _connect(self) -> Any:
+        given, transport = self._credential(), self._transport
+        theirs = given["awsAccessKey"], given["awsSecretKey"], given.get("awsSessionToken")
+        config = Config(
+            max_pool_connections=transport.threads,
+            read_timeout=transport.timeout_s,
+            connect_timeout=10,
+            retries={"mode": "standard", "total_max_attempts": 2},
+            proxies=dict.fromkeys(["http", "https"], transport.proxy) if transport.proxy else {},
+        )
+        endpoint = transport.endpoint
+        if endpoint and "://" not in endpoint:
+            endpoint = f"https://{endpoint}"
+        try:
+            session = boto3.Session(*(transport.keys or theirs))
+            return session.client("s3", endpoint_url=endpoint, config=config)
+        except BotoCoreError as error:
+            raise InputError(f"The AWS settings of this machine: {error}") from None
+        except ValueError:
+            raise InputError("--s3EndPoint must look like https://host:9000.") from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[Any]:
+        """S3's own text can quote access keys, so neither it nor its exception is passed on."""
+        client = self._client
+        try:
+            yield client
+        except ClientError as error:
+            code = error.response.get("Error", {}).get("Code", "")
+            with self._lock:
+                if code == "ExpiredToken" and client is self._client:
+                    self._client = self._connect()
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            if code in _PASSING_CODES or status >= 500:
+                raise PassingError(f"S3 answered {code}") from None
+            fault = "refused the credentials" if status in (401, 403) else "refused a request"
+            raise ServiceError(
+                f"s3://{self._bucket}/{self._prefix}: S3 {fault} ({code}).\n"
+                "Nothing was kept. Check --s3AccessKey, --s3SecretKey and --s3EndPoint."
+            ) from None
+        except BotoCoreError as error:
+            raise PassingError(f"the connection to S3 broke ({type(error).__name__})") from None
+
+
+def _md5_of(reply: dict[str, Any]) -> str | None:
+    """The ETag is one, unless the file was uploaded in parts or is under a key of its own."""
+    is_plain = reply.get("ServerSideEncryption") in (None, "AES256")
+    found = re.fullmatch(r'"?([0-9a-f]{32})"?', reply.get("ETag", ""))
+    return found[1] if found and is_plain and "SSECustomerAlgorithm" not in reply else None

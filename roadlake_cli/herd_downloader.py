@@ -1,0 +1,121 @@
+"""`herd-downloader`, with the flags and exit codes of the original."""
+
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+from roadlake.errors import InputError
+from roadlake_cli.program import run_program
+from roadlake_cli.terminal import counted, note
+
+Value = TypeVar("Value")
+
+_THREADS = range(3, 101)
+_PORT: dict[str, Any] = {"min": 1, "max": 65535, "metavar": "PORT"}
+
+# Typer's own tracebacks would show local variables, and so passwords.
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"herd-downloader of roadlake {version('roadlake')}")
+        raise typer.Exit
+
+
+@app.command(context_settings={"help_option_names": ["-h", "--help"], "allow_extra_args": True})
+def herd_downloader(
+    context: typer.Context,
+    local_path: Annotated[
+        Path, typer.Option("-l", "--localPath", help="Files go to its subfolder KEY_PREFIX.")
+    ],
+    manifest_path: Annotated[Path, typer.Option("-m", "--manifestPath", help="What to fetch.")],
+    host: Annotated[
+        str | None, typer.Option("-H", "--regServerHost", help="Of roadlake or herd.")
+    ] = None,
+    port: Annotated[int | None, typer.Option("-P", "--regServerPort", **_PORT)] = None,
+    older_host: Annotated[
+        str | None, typer.Option("-Y", "--dmRegServerHost", help="The older name of -H.")
+    ] = None,
+    older_port: Annotated[
+        int | None, typer.Option("-Z", "--dmRegServerPort", help="The older name of -P.", **_PORT)
+    ] = None,
+    ssl: Annotated[
+        Literal["true", "false"],
+        typer.Option("-s", "--ssl", case_sensitive=False, help="Use HTTPS for the server."),
+    ] = "false",
+    username: Annotated[str | None, typer.Option("-u", "--username", help="For herd.")] = None,
+    password: Annotated[
+        str | None, typer.Option("-w", "--password", help="For roadlake: the project's token.")
+    ] = None,
+    access_key: Annotated[
+        str | None, typer.Option("-a", "--s3AccessKey", help="Left out: the one that herd gives.")
+    ] = None,
+    secret_key: Annotated[str | None, typer.Option("-p", "--s3SecretKey")] = None,
+    endpoint: Annotated[str | None, typer.Option("-e", "--s3EndPoint", help="For herd.")] = None,
+    proxy_host: Annotated[
+        str | None, typer.Option("-n", "--httpProxyHost", help="For S3 only.")
+    ] = None,
+    proxy_port: Annotated[int | None, typer.Option("-o", "--httpProxyPort", **_PORT)] = None,
+    threads: Annotated[
+        int, typer.Option("-t", "--maxThreads", help="Files at once, kept within 3 to 100.")
+    ] = 10,
+    timeout_ms: Annotated[
+        int,
+        typer.Option(
+            "-c", "--socketTimeout", min=0, max=2**31, metavar="MS", help="For files; 0 for none."
+        ),
+    ] = 50_000,
+    _: Annotated[
+        bool,
+        typer.Option(
+            "-v", "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Download business object data and its manifest.json, and print their folder."""
+    from roadlake.herd.client import Server
+    from roadlake.herd.download import download
+    from roadlake.herd.manifests import read_input_manifest
+    from roadlake.herd.transfer import Transport
+
+    if context.args:  # They are not shown: they may be the rest of a password.
+        raise InputError("A value has no flag before it. Put quotes around values with spaces.")
+    if ssl == "true" and not password:
+        raise InputError("-s true needs -w, and for herd also -u.")
+    host, port = _one("-H and -Y", host, older_host), _one("-P and -Z", port, older_port)
+    proxy = _both("-n and -o", proxy_host, proxy_port)
+    transport = Transport(
+        threads=min(max(threads, _THREADS[0]), _THREADS[-1]),
+        timeout_s=timeout_ms / 1000 or None,
+        proxy=str(Server(*proxy).url) if proxy else None,
+        endpoint=endpoint,
+        keys=_both("-a and -p", access_key, secret_key),
+    )
+    server = Server(host, port, ssl == "true", username, password)
+    done = download(read_input_manifest(manifest_path), server, local_path, transport)
+    note(f"Downloaded {counted(done.files, 'file')}, {counted(done.size, 'byte')}.")
+    print(done.folder)
+
+
+def _one(flags: str, newer: Value | None, older: Value | None) -> Value:
+    given = [value for value in (newer, older) if value]
+    if len(given) != 1:
+        raise InputError(f"Give exactly one of {flags}.")
+    return given[0]
+
+
+def _both(flags: str, first: str | None, second: Value | None) -> tuple[str, Value] | None:
+    if bool(first) != bool(second):
+        raise InputError(f"Give both {flags}, or neither.")
+    return (first, second) if first and second else None
+
+
+def main() -> None:
+    try:
+        run_program(app)
+    except SystemExit as stop:
+        sys.exit(1 if isinstance(stop.code, int) and stop.code else stop.code)

@@ -1,0 +1,286 @@
+"""The downloader against a stand-in for a real herd, with a real S3 server."""
+
+import base64
+import json
+import ssl
+import subprocess
+import sys
+import threading
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roadlake.errors import InputError, ServiceError
+from roadlake.herd import transfer
+from roadlake.herd.manifests import FILES_ATTRIBUTE, join_values, read_input_manifest, split_values
+from tests.support import needs
+from tests.support.herd import (
+    DOWNLOADER,
+    as_herd,
+    downloader,
+    fetch,
+    herd_replies,
+    http_server,
+    wanted,
+)
+from tests.support.processes import free_port, wait_for
+
+FILES = {"a.txt": b"first", "sub/é b.txt": b"second file"}
+ORDERS = wanted("ORDERS")
+
+
+@pytest.fixture
+def replies(s3_bucket, monkeypatch):
+    monkeypatch.setattr(transfer, "_RETRY_WAITS_S", (0, 0))
+    replies = herd_replies(s3_bucket.name, {name: len(body) for name, body in FILES.items()})
+    for name, body in (FILES | {"sub/": b""}).items():
+        put(s3_bucket, replies, name, body)
+    return replies
+
+
+def put(bucket, replies, name, body):
+    key = f"{replies['s3KeyPrefix']['s3KeyPrefix']}/{name}"
+    bucket.client.put_object(Bucket=bucket.name, Key=key, Body=body)
+
+
+def passing_on(bucket, change=lambda body: body):
+    """An `answer` that relays to the S3 server, and changes the content of `a.txt`."""
+
+    def answer(request):
+        address = urlsplit(request.path)
+        signature = {"Authorization": request.headers["Authorization"]}
+        url = f"{bucket.endpoint}{address.path}?{address.query}"
+        reply = httpx.get(url, headers=signature, trust_env=False)
+        headers = {"Content-Length": len(reply.content), "ETag": reply.headers.get("etag", "")}
+        is_chosen = address.path.endswith("/a.txt")
+        return reply.status_code, headers, change(reply.content) if is_chosen else reply.content
+
+    return answer
+
+
+def at(port):
+    return "-H", "127.0.0.1", "-P", port
+
+
+def test_the_output_manifest_equals_the_originals_byte_for_byte(s3_bucket, tmp_path):
+    examples = needs.shared("formats/data/herd")
+    replies = json.loads((examples / "rest-replies.json").read_text())
+    s3_bucket.name = "lake"
+    s3_bucket.client.create_bucket(Bucket="lake")
+    put(s3_bucket, replies, "part-0.txt", b"0123456789")
+    manifest = json.loads((examples / "input-manifest.json").read_text())
+
+    with http_server(as_herd(replies)) as (port, _):
+        downloader(tmp_path, manifest, *at(port), "-e", s3_bucket.endpoint)
+
+    target = tmp_path / "out" / replies["s3KeyPrefix"]["s3KeyPrefix"]
+    assert (target / "manifest.json").read_bytes() == (
+        examples / "output-manifest.json"
+    ).read_bytes()
+    assert (target / "part-0.txt").read_bytes() == b"0123456789"
+
+
+@pytest.mark.parametrize("keys", [(), ("--s3AccessKey", "my-access", "--s3SecretKey", "my-secret")])
+def test_a_real_herd_gets_the_originals_calls_and_only_s3_goes_by_the_proxy(
+    replies, s3_bucket, tmp_path, keys
+):
+    with (
+        http_server(as_herd(replies)) as (port, calls),
+        http_server(passing_on(s3_bucket)) as (proxy, relayed),
+    ):
+        done = downloader(
+            tmp_path,
+            ORDERS | {"subPartitionValues": ["a|b", "c"], "businessObjectDataVersion": 0},
+            *("--regServerHost", "127.0.0.1", "--regServerPort", port, *keys),
+            *("--s3EndPoint", s3_bucket.endpoint, "--maxThreads", 1, "--socketTimeout", 0),
+            *("--httpProxyHost", "127.0.0.1", "--httpProxyPort", proxy),
+            *("--ssl", "False", "--username", "me", "--password", "a-secret"),
+        )
+
+    assert {name: (tmp_path / done.stdout.strip() / name).read_bytes() for name in FILES} == FILES
+    assert sorted(call.path.split("/")[3] for call in calls) == [
+        *("businessObjectData", "businessObjectData", "storageUnits", "storages")
+    ]
+    query = dict(parse_qsl(urlsplit(calls[0].path).query))
+    assert (query["subPartitionValues"], query["businessObjectDataVersion"]) == (r"a\|b|c", "0")
+    assert not any("Authorization" in call.headers for call in calls)
+    signer = "my-access" if keys else "herd-access"
+    assert [f"={signer}/" in each.headers["Authorization"] for each in relayed] == [True] * 3
+    assert "secret" not in done.stdout + done.stderr
+
+
+def test_with_ssl_the_certificate_is_checked_and_the_password_is_sent(
+    replies, s3_bucket, tmp_path, monkeypatch
+):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=herd"
+    files = ["-keyout", key, "-out", certificate, "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(
+        [needs.program("openssl"), *new.split(), *files], check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+
+    with http_server(as_herd(replies), tls) as (port, calls):
+        flags = *at(port), "-e", s3_bucket.endpoint, "-s", "true", "-u", "me", "-w", "word"
+        assert "certificate" in downloader(tmp_path, ORDERS, *flags, exits=1).stderr
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        downloader(tmp_path, ORDERS, *flags)
+
+    basic = f"Basic {base64.b64encode(b'me:word').decode()}"
+    assert [call.headers["Authorization"] for call in calls] == [basic] * 4
+
+
+@pytest.mark.parametrize("part", ["prefix", "absolute prefix", "file", "neighbour"])
+def test_a_registered_path_that_leaves_the_target_writes_nothing(
+    replies, s3_bucket, tmp_path, part
+):
+    (folder := tmp_path / "deep").mkdir()
+    prefix = replies["s3KeyPrefix"]["s3KeyPrefix"]
+    prefix = {"prefix": "../up", "absolute prefix": str(tmp_path / "up")}.get(part, prefix)
+    name = {"file": "/../../a.txt", "neighbour": "-next/a.txt"}.get(part, "/a.txt")
+    replies["s3KeyPrefix"]["s3KeyPrefix"] = prefix
+    replies["data"]["storageUnits"][0]["storageFiles"] = [{"filePath": prefix + name}]
+
+    with http_server(as_herd(replies)) as (port, _):
+        done = downloader(folder, ORDERS, *at(port), "-e", s3_bucket.endpoint, exits=1)
+
+    assert "Nothing was written" in done.stderr
+    assert sorted(tmp_path.rglob("*")) == [folder, folder / "input.json"]
+
+
+def test_the_registered_files_must_equal_the_listing(replies, s3_bucket, tmp_path):
+    put(s3_bucket, replies, "extra.txt", b"x")
+    with http_server(as_herd(replies)) as (port, _):
+        with pytest.raises(ServiceError, match=r"not registered, such as 'extra\.txt'"):
+            fetch(port, ORDERS, tmp_path, endpoint=s3_bucket.endpoint)
+        replies["data"] = herd_replies(s3_bucket.name, {"lost.txt": 1})["data"]
+        with pytest.raises(ServiceError, match=r"missing, such as 'lost\.txt'"):
+            fetch(port, ORDERS, tmp_path, endpoint=s3_bucket.endpoint)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(lambda body: body[:2], "connection to S3 broke"), (bytes.upper, "checksum differs")],
+)
+def test_a_bad_transfer_from_s3_is_tried_again_and_then_fails_clearly(
+    replies, s3_bucket, tmp_path, change, message
+):
+    faults = iter([change] * 4)
+    relay = passing_on(s3_bucket, lambda body: next(faults, bytes)(body))
+    with http_server(as_herd(replies)) as (port, _), http_server(relay) as (s3, _):
+        with pytest.raises(ServiceError, match=f"'a.txt' failed 3 times: .*{message}"):
+            fetch(port, ORDERS, tmp_path / "out", endpoint=f"http://127.0.0.1:{s3}")
+        assert not (tmp_path / "out").exists()
+
+        _, target = fetch(port, ORDERS, tmp_path / "out", endpoint=f"http://127.0.0.1:{s3}")
+    assert (target / "a.txt").read_bytes() == FILES["a.txt"]
+
+
+def test_keys_that_s3_refuses_give_a_clear_error_that_quotes_none(replies, tmp_path):
+    refusal = b"<Error><Code>InvalidAccessKeyId</Code><Message>my-access</Message></Error>"
+    with (
+        http_server(as_herd(replies)) as (port, _),
+        http_server(lambda _: (403, {}, refusal)) as (s3, _),
+    ):
+        flags = "-e", f"http://127.0.0.1:{s3}", "-a", "my-access", "-p", "my-secret"
+        done = downloader(tmp_path, ORDERS, *at(port), *flags, exits=1)
+
+    assert "S3 refused the credentials" in done.stderr
+    assert "my-" not in done.stdout + done.stderr
+
+
+def as_our_registry(send_file):
+    replies = herd_replies("", {"a.txt": 5})
+    replies["storage"]["attributes"] = [{"name": FILES_ATTRIBUTE, "value": "/files"}]
+    return lambda asked: send_file() if asked.path[:7] == "/files/" else as_herd(replies)(asked)
+
+
+def test_a_cut_connection_gives_a_clear_error(tmp_path):
+    with http_server(as_our_registry(lambda: (200, {"Content-Length": 5}, b"fi"))) as (port, _):
+        done = downloader(tmp_path, ORDERS, *at(port), exits=1)
+
+    assert "'a.txt' failed 4 times: the connection broke" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stalled_download_times_out_and_a_killed_one_blocks_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "_RETRY_WAITS_S", ())
+    released, out = threading.Event(), tmp_path / "out"
+    (tmp_path / "input.json").write_text(json.dumps(ORDERS))
+    registry = as_our_registry(lambda: released.wait(60) and (200, {}, b"first"))
+    with http_server(registry) as (port, requests):
+        command = [DOWNLOADER, "-l", "out", "-m", "input.json", *map(str, at(port))]
+        with subprocess.Popen(command, cwd=tmp_path) as stalled:
+            wait_for(lambda: len(requests) == 4, what="the request for the file")
+            with pytest.raises(InputError, match="under way"):
+                fetch(port, ORDERS, out)
+            stalled.kill()
+        with pytest.raises(ServiceError, match="ReadTimeout"):
+            fetch(port, ORDERS, out, timeout_s=0.1)
+        released.set()
+
+        _, target = fetch(port, ORDERS, out)
+
+    assert set(target.parent.rglob("*")) == {target, target / "a.txt", target / "manifest.json"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "did not answer"),
+        ("-Y 127.0.0.1", "exactly one of -H and -Y"),
+        ("-a a-secret", "both -a and -p"),
+        ("-s true", "needs -w"),
+        ("-w my secret", "quotes"),
+        ("--unknown", "No such option"),
+    ],
+)
+def test_every_mistake_exits_with_1(tmp_path, flags, message):
+    done = downloader(tmp_path, ORDERS, *at(free_port()), *flags.split(), exits=1)
+    assert message in done.stderr
+    assert "secret" not in done.stderr
+
+
+def test_help_and_version_exit_with_0_and_dagster_is_never_imported(tmp_path):
+    assert "--dmRegServerPort" in downloader(tmp_path, ORDERS, "-h").stdout
+    assert "herd-downloader" in downloader(tmp_path, ORDERS, "-v").stdout
+    modules = "sys, roadlake_cli.herd_downloader, roadlake.herd.download, roadlake.herd.from_s3"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"import {modules}; print(*sys.modules)"]
+    )
+    assert not {"dagster", "pyarrow", "sqlalchemy"} & set(loaded.decode().split())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_input_manifest_is_read_as_editors_save_it(tmp_path, encoding):
+    text = json.dumps(ORDERS | {"businessObjectDataVersion": 3}, indent=1)
+    (path := tmp_path / "input.json").write_text(text, encoding, newline="\r\n")
+    assert read_input_manifest(path).business_object_data_version == "3"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (json.dumps(ORDERS | {"partitionvalue": "x"}), "did you mean 'partitionValue'"),
+        (json.dumps(ORDERS | {"namespace": " "}), "namespace"),
+        (json.dumps(ORDERS | {"businessObjectDataVersion": "new"}), "businessObjectDataVersion"),
+        (json.dumps(ORDERS | {"subPartitionValues": list("abcde")}), "at most 4"),
+        ('{"namespace": }', "line 1 column 15"),
+        ("[" * 50_000, "not JSON"),
+        (" " * 100_000, "over 65,536 bytes"),
+    ],
+    ids=range(7),
+)
+def test_a_wrong_input_manifest_is_refused_with_the_cause(tmp_path, text, message):
+    (path := tmp_path / "input.json").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_input_manifest(path)
+
+
+@given(st.lists(st.text("a|é ", min_size=1), max_size=4))
+def test_sub_partition_values_survive_being_joined(values):
+    assert split_values(join_values(values)) == values
