@@ -172,6 +172,24 @@ class Results:
                     saved += self._merge(kind, group) if len(group) > 1 else 0
         return saved
 
+    def outdated(self, kind: str, period: Period) -> list[Part]:
+        """The parts whose file also holds rows that have been replaced."""
+        parts = {part.file_id: part for part in self.parts(kind, period)}
+        stored = sa.select(files.c.id, files.c.rows)
+        with self._lake.catalog.read() as tx:
+            return [
+                parts[file.id]
+                for chunk in in_chunks(list(parts))
+                for file in tx.execute(stored.where(files.c.id.in_(chunk)))
+                if file.rows != parts[file.id].rows
+            ]
+
+    def purge(self, kind: str, period: Period) -> None:
+        """Rewrite the outdated files, for readers who take a file as a whole."""
+        for part in self.outdated(kind, period):
+            with suppress(ConflictError):
+                self._merge(kind, [part])
+
     def _merge(self, kind: str, parts: list[Part]) -> int:
         table = pa.concat_tables(map(self.read, parts)).sort_by("window_start")
         slot = self._slot(kind, parts[0].starts[0])
