@@ -23,6 +23,7 @@ from roadlake.catalog.schema import (
     positions,
     sources,
 )
+from roadlake.catalog.withdrawals import withdraw
 from roadlake.clock import DAY_MS
 from roadlake.errors import ConflictError
 
@@ -97,6 +98,8 @@ def apply(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
     _balance(tx, batch)
     _register(tx, lake, batch)
     changed_cells, minutes = _reach(tx, [added.file.id for added in batch.adds] + batch.drops)
+    if batch.drops and batch.effect != "layout":
+        withdraw(tx, batch.layer, _reach(tx, batch.drops)[0], now, batch.effect == "expiry")
     for chunk in in_chunks(batch.drops):
         tx.execute(index_entries.delete().where(index_entries.c.file_id.in_(chunk)))
         tx.execute(coverage.delete().where(coverage.c.file_id.in_(chunk)))

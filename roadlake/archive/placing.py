@@ -57,30 +57,31 @@ def place_in_steps(
     Each step takes the next records of every partition. Records whose keys are interleaved stay
     together, because steps would only multiply their files.
     """
-
-    def placed_rows(rows: np.ndarray) -> Placed:
-        known = np.flatnonzero(np.isin(rows, list(problems or {})))
-        unfit = {int(row): (problems or {})[int(rows[row])] for row in known}
-        return place(layer, _rows(records, rows), archived_at, unfit)
-
-    def steps(rows: np.ndarray, whole: Placed) -> Iterator[tuple[pa.Table, Placed]]:
-        if len(whole.groups) > _FILES_AT_ONCE:
-            is_early = _is_in_first_half(records["_partition"].to_numpy()[rows])
-            early = placed_rows(rows[is_early])
-            if 0 < is_early.sum() < len(rows) and len(early.groups) <= 0.6 * len(whole.groups):
-                del whole
-                yield from steps(rows[is_early], early)
-                yield from steps(rows[~is_early], placed_rows(rows[~is_early]))
-                return
-        yield _rows(records, rows), whole
-
-    return steps(rows := np.arange(len(records)), placed_rows(rows))
+    placed = place(layer, records, archived_at, problems)
+    if len(placed.groups) > _FILES_AT_ONCE:
+        is_early = _is_in_first_half(records["_partition"].to_numpy())
+        halves = [_selected(records, problems or {}, mask) for mask in (is_early, ~is_early)]
+        early_files = len(place(layer, halves[0][0], archived_at, halves[0][1]).groups)
+        if is_early.any() and early_files <= 0.6 * len(placed.groups):
+            del placed
+            for half, unfit in halves:
+                yield from place_in_steps(layer, half, archived_at, unfit)
+            return
+    yield records, placed
 
 
 def blank_table(layer: Layer) -> pa.Table:
     """The decoded columns with no rows, or no columns where only messages can tell them."""
     parts = layer.codec.decode(pa.array([], pa.binary())).parts
     return parts[0].table if parts else pa.table({})
+
+
+def _selected(
+    records: pa.Table, problems: Mapping[int, str], mask: np.ndarray
+) -> tuple[pa.Table, dict[int, str]]:
+    places = np.cumsum(mask) - 1
+    kept = {int(places[row]): reason for row, reason in problems.items() if mask[row]}
+    return records.filter(mask), kept
 
 
 def _is_in_first_half(partitions: np.ndarray) -> np.ndarray:

@@ -107,15 +107,16 @@ def _adopt_strays(tx: sa.Connection, lake: Lake, stored: set[str]) -> None:
     """What is left are journals, copies made by compaction, and results that are due again."""
     dropped = {"kind": "stray", "owner": "", "state": "dropped"}
     dropped_now = dropped | {"state_since": lake.catalog.now_ms()}
-    tx.execute(files.delete().where(files.c.state == "pending"))
+    with_records = files.c.kind.in_(["records", "quarantine"])
+    tx.execute(files.delete().where(with_records, files.c.state == "pending"))
     unknown = stored - set(tx.scalars(sa.select(files.c.path)))
     read = {(p.layer, p.source, p.partition): p.next_offset for p in tx.execute(positions.select())}
     strays = {path for path in unknown if posixpath.basename(path) != "manifest.json"}
     if precious := sorted(path for path in strays if _may_be_the_only_copy(lake, path, read)):
         log.warning(
             "%d files hold records that no snapshot or journal accounts for, such as %s. They "
-            "stay in storage, but are not part of the archive. If files are missing from the "
-            "folder `catalog` there, restore them and rebuild again.",
+            "stay in storage, outside the archive. A killed writer leaves a few, and their records "
+            "are read again. If storage's folder `catalog` lost files, restore them and rebuild.",
             len(precious),
             lake.storage.uri(precious[0]),
         )

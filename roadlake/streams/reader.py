@@ -1,8 +1,9 @@
 """Read a topic from given offsets, in bounded Arrow batches."""
 
+import gc
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
@@ -23,7 +24,13 @@ _STALL_S = 3 * TIMEOUT_S
 _POLL_BYTES = 4 << 20
 _UNREADABLE_HEADERS = [("roadlake.unreadable-headers", None)]
 
-_DEFAULTS = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+_DEFAULTS = {
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    # A reply is unpacked whole, so librdkafka's 50 MB could be millions of messages.
+    "fetch.max.bytes": 1 << 20,
+    "queued.min.messages": 20_000,
+}
 # The catalog holds the offsets, so librdkafka must neither store nor reset them.
 _FIXED = {
     "enable.auto.commit": False,
@@ -31,6 +38,8 @@ _FIXED = {
     "enable.partition.eof": True,
     "auto.offset.reset": "error",
     "isolation.level": "read_committed",
+    # It limits only what is sent, but librdkafka refuses one above `fetch.max.bytes`.
+    "message.max.bytes": 1_000_000,
 }
 
 
@@ -85,25 +94,9 @@ class Reader:
         """Ends once the end of every partition has been reached, however quiet some are."""
         self._assign(starts)
         unfinished = set(starts)
-        poll_rows = 16  # Grows once the size of the messages is known.
         while unfinished:
-            batch = Fetched()
-            count = size = 0
-            while unfinished and count < rows and size < BATCH_BYTES:
-                messages = self._poll(min(poll_rows, rows - count))
-                ends = {}
-                if any(map(Message.error, messages)):
-                    ends = dict(self._end_of(event) for event in messages if event.error())
-                    messages = [message for message in messages if not message.error()]
-                if messages:
-                    batch.add(records := _as_table(source, messages))
-                    added = records.nbytes
-                    count, size = count + len(messages), size + added
-                    fitting = _POLL_BYTES * len(messages) // added
-                    poll_rows = max(1, min(fitting, 4 * poll_rows, 10_000))
-                for partition, end in ends.items():
-                    batch.next_offsets[partition] = max(end, batch.next_offsets.get(partition, 0))
-                    unfinished.discard(partition)
+            with _without_cycle_collection():
+                batch = self._fill(source, unfinished, rows)
             yield batch
 
     def peek(self, offsets: dict[int, int]) -> dict[int, tuple[int, str]]:
@@ -131,6 +124,27 @@ class Reader:
         with suppress(KafkaException):
             self._consumer.commit(offsets=self._places(next_offsets), asynchronous=False)
 
+    def _fill(self, source: str, unfinished: set[int], rows: int) -> Fetched:
+        """Partitions whose end is reached leave `unfinished`."""
+        batch = Fetched()
+        count = size = 0
+        poll_rows = 16  # Grows once the size of the messages is known.
+        while unfinished and count < rows and size < BATCH_BYTES:
+            messages = self._poll(min(poll_rows, rows - count))
+            ends = {}
+            if any(map(Message.error, messages)):
+                ends = dict(self._end_of(event) for event in messages if event.error())
+                messages = [message for message in messages if not message.error()]
+            if messages:
+                batch.add(records := _as_table(source, messages))
+                count, size = count + len(records), size + records.nbytes
+                fitting = _POLL_BYTES * len(records) // records.nbytes
+                poll_rows = max(1, min(fitting, 4 * poll_rows, 10_000))
+            for partition, end in ends.items():
+                batch.next_offsets[partition] = max(end, batch.next_offsets.get(partition, 0))
+                unfinished.discard(partition)
+        return batch
+
     def _assign(self, offsets: dict[int, int]) -> None:
         self._consumer.unassign()
         self._consumer.incremental_assign(self._places(offsets))
@@ -155,6 +169,18 @@ class Reader:
 
     def _failure(self, cause: str) -> RoadlakeError:
         return self._kafka.failure(f"read the topic {self._topic!r}", cause)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Messages form no cycles, and searching them for some takes a fifth of landing's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _partition_of(message: Any) -> int:

@@ -36,9 +36,7 @@ def describe_topic(kafka: Kafka, topic: str) -> TopicState:
         if error := cluster.topics[topic].error:
             if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise kafka.failure(f"read the topic {topic!r}", error.str())
-            raise ServiceError(
-                f"Kafka has no topic {topic!r}. Create it, or correct the layer's `topic`."
-            )
+            raise ServiceError(f"Kafka has no topic {topic!r}. Create it, or correct its name.")
         topic_id = ""
         if cluster.controller_id in cluster.brokers:  # Without one the request would hang.
             reply = admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_S)

@@ -1,4 +1,5 @@
 import base64
+import gc
 import json
 import logging
 from datetime import UTC, datetime, timedelta
@@ -244,7 +245,9 @@ def test_s9_a_wide_backlog_commits_on_the_way(streaming, broker, topic):
     assert sum(stored_progress(project.layer("gps")).starts.values()) == saved
 
 
-def test_s9_memory_does_not_follow_the_backlog(streaming, broker, topic):
+def test_s9_memory_does_not_follow_the_backlog(streaming, broker, topic, request):
+    gc.disable()  # A batch must be freed at once, not when the collector happens to run.
+    request.addfinalizer(gc.enable)
     project, peaks = streaming(broker, topic), []
     write = project.storage.write
 
@@ -337,6 +340,18 @@ def test_odd_keys_headers_and_timestamps_stop_nothing(streaming, broker, topic, 
     for write in WRITERS.values():
         write(rows, pa.BufferOutputStream())
     assert incidents(project) == []
+
+
+def test_a_message_larger_than_a_fetch_is_archived(streaming, each_broker):
+    kafka = each_broker.settings | {"message.max.bytes": 5_000_000}
+    producer, topic = Producer(kafka), each_broker.new_topic()
+    for value in (*numbered([0]), gps_message("1", padding="x" * 3_000_000), *numbered([2])):
+        producer.produce(topic, value, partition=0)
+    assert producer.flush(60) == 0
+
+    archive(project := streaming(each_broker, topic, kafka=kafka))
+
+    assert_holds(project, range(3))
 
 
 def test_a_missing_topic_is_named(streaming, tansu):
