@@ -142,15 +142,20 @@ class MatchedTraces:
         Results(self.sets.lake, result_set).store("matched", counters, products_of(matches))
 
 
-def products_of(matches: Matches) -> dict[str, Product]:
-    pieces, fixes = matches
+def _pieces_product(pieces: pa.Table) -> Product:
     confident_m = pc.multiply(pieces["distance_m"], pieces["confidence"])
-    return {
-        "pieces": Product(pieces, {"distance_m": pieces["distance_m"], "confident_m": confident_m}),
-        "fixes": Product(
-            fixes, {"matched": fixes["reason"].is_null(), "failed": _is_failed(fixes)}
-        ),
-    }
+    return Product(pieces, {"distance_m": pieces["distance_m"], "confident_m": confident_m})
+
+
+def _fixes_product(fixes: pa.Table) -> Product:
+    return Product(fixes, {"matched": fixes["reason"].is_null(), "failed": _is_failed(fixes)})
+
+
+PRODUCTS = {"pieces": _pieces_product, "fixes": _fixes_product}
+
+
+def products_of(matches: Matches) -> dict[str, Product]:
+    return {kind: PRODUCTS[kind](table) for kind, table in matches._asdict().items()}
 
 
 def _is_failed(fixes: pa.Table) -> pa.ChunkedArray:
