@@ -23,6 +23,15 @@ def expire(context: dg.OpExecutionContext, project: ProjectResource) -> None:
 
 
 @dg.op(ins=_AFTER)
+def finish_erasures(project: ProjectResource) -> None:
+    """Go on with an erasure that was interrupted, and clear what runs wrote during one."""
+    from roadlake.erasure import clear  # Slow to import.
+
+    with project.open() as opened:
+        clear(opened)
+
+
+@dg.op(ins=_AFTER)
 def snapshot(project: ProjectResource) -> None:
     """Keep a copy of the catalog in storage, for `roadlake verify --rebuild`."""
     with project.open() as opened:
@@ -54,8 +63,8 @@ def prune(context: dg.OpExecutionContext, project: ProjectResource) -> None:
 @dg.job
 def upkeep() -> None:
     """Keep the project small and restorable."""
-    # Compaction is last: it reads files, so a damaged one could stop the others for good.
-    compact(prune(sweep(snapshot(expire()))))
+    # The last two read files, so a damaged one could otherwise stop the others for good.
+    compact(finish_erasures(prune(sweep(snapshot(expire())))))
 
 
 UPKEEP = Work(upkeep.name, lane=upkeep.name)

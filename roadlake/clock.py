@@ -36,6 +36,10 @@ def to_ms(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(milliseconds=1)
 
 
+def iso_time(ms: int) -> str:
+    return to_datetime(ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def day_of(ms: int) -> date:
     return to_datetime(ms).date()
 

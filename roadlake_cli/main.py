@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from roadlake_cli import apps, archive, demo, herd, loading, maps, match, project, running, traffic
+from roadlake_cli import (
+    apps,
+    archive,
+    demo,
+    erase,
+    herd,
+    loading,
+    maps,
+    match,
+    project,
+    running,
+    traffic,
+)
 from roadlake_cli.program import run_program
 
 app = typer.Typer(
@@ -15,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (project, demo, running, loading, archive, maps, match, traffic, herd, apps):
+for part in (project, demo, running, loading, archive, erase, maps, match, traffic, herd, apps):
     app.add_typer(part.commands)
 
 

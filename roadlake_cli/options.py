@@ -19,6 +19,8 @@ Filter = Annotated[
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="A file; left out: standard output.")
 ]
+Start = Annotated[str | None, typer.Option("--from", help="A UTC day or ISO time.")]
+End = Annotated[str | None, typer.Option("--to", help="The same; not included.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Port = Annotated[
     int | None, typer.Option(min=1, max=65535, help="The UI's; left out: the first free from 3000.")

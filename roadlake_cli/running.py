@@ -41,10 +41,18 @@ def up(port: Port = None) -> None:
 
 
 def run_once(project: "Project", upkeep: bool = False) -> None:
+    from roadlake.status import status
+
+    if not catch_up(project, upkeep):
+        print("Nothing to do.\n")
+    print_status(status(project))
+
+
+def catch_up(project: "Project", upkeep: bool = False) -> bool:
+    """Returns whether there was anything to do."""
     from platform_defs.catch_up import CatchUp
     from platform_defs.instance import open_instance
     from platform_defs.upkeep import UPKEEP
-    from roadlake.status import status
 
     with open_instance(project) as instance:
         work = CatchUp(project, instance)
@@ -53,9 +61,7 @@ def run_once(project: "Project", upkeep: bool = False) -> None:
         note(f"Warning: the check {check} failed: {counts}")
     if work.problems:
         raise RoadlakeError("\n".join(work.problems))
-    if not work.done:
-        print("Nothing to do.\n")
-    print_status(status(project))
+    return bool(work.done)
 
 
 def keep_running(

@@ -1,8 +1,10 @@
 """Write a batch's files, then commit it. All that changes a layer goes through here."""
 
 import hashlib
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,15 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from roadlake.archive.batch import ArchiveFile, Batch, Span, apply
+from roadlake.archive.erased import Erased
 from roadlake.archive.formats import encode
 from roadlake.archive.layer import Layer
-from roadlake.archive.placing import Placed
+from roadlake.archive.placing import IMPORTED, Placed
 from roadlake.catalog.lake import Lake, Slot, Written, new_slot
 from roadlake.clock import HOUR_MS, MINUTE_MS, day_of
 from roadlake.errors import ConflictError, RoadlakeError
+
+log = logging.getLogger(__name__)
 
 JOURNAL = TypeAdapter(Batch)
 JOURNAL_FOLDER = "catalog/journal"
@@ -43,6 +48,10 @@ def cell_folder(layer: str, day_ms: int, tile: str) -> str:
 def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
     """Raises `ConflictError`, with nothing changed, when another writer got there first."""
     lake = layer.lake
+    with lake.catalog.read() as tx:
+        erased = Erased.stored(tx)
+    if erased.erasures and batch.effect == "records":
+        contents = _without_erased(layer, batch, contents, erased)
     slots = [_slot(layer, batch, entries) for _, entries in contents]
     journals = [new_slot("journal", layer.name, JOURNAL_FOLDER, "json")] if batch.source else []
     with lake.staging(slots + journals):
@@ -64,6 +73,8 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
         try:
             with lake.catalog.write() as tx:
                 layer.check_writable(tx)
+                if Erased.stored(tx) != erased:
+                    raise ConflictError("A vehicle was erased meanwhile.")
                 layer.store_definition(tx)
                 apply(tx, lake, batch)
                 for journal in written:
@@ -81,6 +92,24 @@ def spans_of(table: pa.Table) -> list[Span]:
         [("_offset", "min"), ("_offset", "max"), ("_offset", "count")]
     )
     return sorted(zip(*totals.to_pydict().values(), strict=True))
+
+
+def _without_erased(
+    layer: Layer, batch: Batch, contents: list[Content], erased: Erased
+) -> list[Content]:
+    """Replays and late messages must not bring an erased vehicle back."""
+    source = batch.source
+    if source and source.source.startswith(IMPORTED) and erased.in_name(source.name):
+        batch.source = replace(source, name="")
+    kept = []
+    for table, entries in contents:
+        gone = erased.in_records(layer, table, is_quarantine=not entries)
+        if gone.any():
+            batch.removes = True
+            log.info("%s: left out %d records of erased vehicles", layer.name, gone.sum())
+        if not gone.all():
+            kept.append((table.filter(~gone) if gone.any() else table, entries))
+    return kept
 
 
 def _write(lake: Lake, slots: list[Slot], tables: list[pa.Table]) -> list[Written]:

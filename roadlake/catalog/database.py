@@ -53,6 +53,12 @@ class Catalog:
         ) as tx:
             yield tx
 
+    def wipe_log(self) -> None:
+        """Empty SQLite's write-ahead log, where deleted rows live on. Pages are wiped anyway."""
+        if self._on_sqlite:
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._engine.dispose()
 

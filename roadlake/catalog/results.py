@@ -90,6 +90,35 @@ class Results:
                     insert_rows(tx, results, [row for row in rows if row["start"] in won])
                 self._drop_unused(tx, replaced | {file.id for file in written.values()})
 
+    def amend(self, kind: str, file_id: str, product: Product) -> None:
+        """Replace a file of matches by some of its rows, and make the later stages due."""
+        with self._lake.catalog.read() as tx:
+            first = tx.scalar(sa.select(sa.func.min(results.c.start)).filter_by(file_id=file_id))
+        slot, totals = self._slot(kind, first or 0), _totals_by_window(product)
+        with self._lake.staging([slot]):
+            file = self._lake.write(slot, _parquet(product.table), len(product.table))
+            with self._lake.catalog.write() as tx:
+                self._lake.drop(tx, [file_id])
+                self._lake.publish(tx, file)
+                old = results.delete().filter_by(file_id=file_id).returning(results.c.start)
+                starts = tx.scalars(old).all()
+                place = {"result_set": self._set.id, "kind": kind, "file_id": file.id}
+                rows = [place | {"start": s, "totals": totals[s]} for s in starts if s in totals]
+                insert_rows(tx, results, rows)
+                self._drop_unused(tx, {file.id})
+                for start in starts:
+                    self._step_on(tx, start)
+
+    def _step_on(self, tx: sa.Connection, start: int) -> None:
+        window = {"result_set": self._set.id, "start": start}
+        speeds = tx.scalars(sa.select(results.c.totals).filter_by(**window, kind="speeds"))
+        # Speeds that came through a crosswalk have no pieces to be measured from again.
+        is_carried = any(totals.get("carried_over") for totals in speeds)
+        counters = ["changes", "matched", *(["measured"] if is_carried else [])]
+        tx.execute(
+            windows.update().filter_by(**window).values({c: windows.c[c] + 1 for c in counters})
+        )
+
     def parts(self, kind: str, period: Period, only: Collection[int] | None = None) -> list[Part]:
         """Oldest first. `only` limits them to some of the period's windows."""
         found = (

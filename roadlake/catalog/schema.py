@@ -64,6 +64,20 @@ incidents = Table(
     Column("message", Text, nullable=False),
 )
 
+# A vehicle whose records between two times are kept out. Its id is stored only as a keyed hash.
+erasures = Table(
+    "roadlake_erasures",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("start", BigInteger, nullable=False),
+    Column("end", BigInteger, nullable=False),
+    Column("asked_at", BigInteger, nullable=False),
+    # When the last search for it began that ran to its end.
+    Column("cleared_at", BigInteger),
+)
+
 # Every file in storage but the side-cars. `state` goes pending, live, dropped.
 files = Table(
     "roadlake_files",

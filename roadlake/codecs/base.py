@@ -41,6 +41,8 @@ class Codec(ABC):
 
     #: The columns that `fixes` reads; empty when the messages hold no fixes.
     fix_columns: tuple[str, ...] = ()
+    #: Where a message names its vehicle; None when it does not.
+    vehicle_field: str | None = None
 
     @abstractmethod
     def decode(self, values: pa.BinaryArray) -> Decoded:
@@ -52,6 +54,10 @@ class Codec(ABC):
     @abstractmethod
     def event_times(self, table: pa.Table) -> pa.TimestampArray:
         """One UTC time in milliseconds per record, null where it has none."""
+
+    @abstractmethod
+    def vehicles(self, table: pa.Table) -> pa.StringArray:
+        """One id per record, null where it has none."""
 
     @abstractmethod
     def positions(self, table: pa.Table) -> Positions:

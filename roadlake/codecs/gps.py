@@ -38,7 +38,7 @@ PRESETS = {
 class GpsCodec(Codec):
     def __init__(self, fields: FieldSettings, preset: FieldSettings) -> None:
         self._fields = preset.model_copy(update=fields.model_dump(exclude_defaults=True))
-        valid = self._fields.valid
+        self.vehicle_field, valid = self._fields.vehicle_id, self._fields.valid
         self._extras = {"valid": (valid, "bool")} if valid else {}
         self._extras |= {name: split_extra(source) for name, source in fields.extra.items()}
         self._wanted = [
@@ -90,6 +90,9 @@ class GpsCodec(Codec):
 
     def event_times(self, table: pa.Table) -> pa.TimestampArray:
         return table["timestamp"].combine_chunks()
+
+    def vehicles(self, table: pa.Table) -> pa.StringArray:
+        return table["vehicle_id"].combine_chunks()
 
     def positions(self, table: pa.Table) -> Positions:
         lon, lat = table["lon"].to_numpy(), table["lat"].to_numpy()

@@ -17,7 +17,7 @@ class RecordCodec(Codec):
     """A record has several positions when the paths to `lon` and `lat` lead through a list."""
 
     def __init__(self, fields: FieldSettings) -> None:
-        self._fields = fields
+        self._fields, self.vehicle_field = fields, fields.vehicle_id
         needed = [fields.vehicle_id, fields.lon, fields.lat, fields.timestamp]
         if all(needed):
             paths = [*needed, fields.heading, fields.speed, fields.accuracy, fields.valid]
@@ -26,6 +26,9 @@ class RecordCodec(Codec):
 
     def event_times(self, table: pa.Table) -> pa.TimestampArray:
         return self._times(_find(table, self._fields.timestamp).first(table.num_rows))
+
+    def vehicles(self, table: pa.Table) -> pa.StringArray:
+        return to_text(_find(table, self._fields.vehicle_id).first(table.num_rows))
 
     def positions(self, table: pa.Table) -> Positions:
         places = _find(table, self._fields.lon)

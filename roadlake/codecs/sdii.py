@@ -62,6 +62,9 @@ class SdiiCodec(ProtobufCodec):
     def attribute(self, table: pa.Table, name: str) -> pa.Array:
         return _event_types(table) if name == "eventType" else super().attribute(table, name)
 
+    def vehicles(self, table: pa.Table) -> pa.StringArray:
+        return _vehicles(table)
+
     def fixes(self, table: pa.Table) -> pa.Table:
         return super().fixes(pa.table({"envelope": _vehicles(table), "path": table["path"]}))
 

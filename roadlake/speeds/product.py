@@ -12,6 +12,7 @@ def speeds_product(speeds: pa.Table) -> Product:
     amounts = {
         "measured_m": speeds["distance_m"],
         "measured_s": speeds["duration_s"],
+        "carried_over": speeds["carried_over"],
         "implausible": pc.invert(pc.less_equal(speed_kmh(speeds), _IMPLAUSIBLE_KMH)),
     }
     return Product(speeds, amounts)

@@ -71,6 +71,17 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_roadlake_entities_type"), "roadlake_entities", ["type"])
     op.create_table(
+        "roadlake_erasures",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("length", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("asked_at", sa.BigInteger(), nullable=False),
+        sa.Column("cleared_at", sa.BigInteger()),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "roadlake_facts",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
