@@ -193,6 +193,22 @@ def test_keys_that_s3_refuses_give_a_clear_error_that_quotes_none(replies, tmp_p
     assert "my-" not in done.stdout + done.stderr
 
 
+def test_a_credential_that_expires_on_the_way_is_renewed(replies, s3_bucket, tmp_path):
+    def credentials_given():
+        return sum("/credential/" in call.path for call in calls)
+
+    def answer(request):
+        if request.path.endswith("/a.txt") and credentials_given() == 1:
+            return 400, {}, b"<Error><Code>ExpiredToken</Code></Error>"
+        return passing_on(s3_bucket)(request)
+
+    with http_server(as_herd(replies)) as (port, calls), http_server(answer) as (s3, _):
+        _, target = fetch(port, ORDERS, tmp_path, endpoint=f"http://127.0.0.1:{s3}")
+
+    assert credentials_given() == 2
+    assert (target / "a.txt").read_bytes() == FILES["a.txt"]
+
+
 def as_our_registry(send_file):
     replies = herd_replies("", {"a.txt": 5})
     replies["storage"]["attributes"] = [{"name": FILES_ATTRIBUTE, "value": "/files"}]
