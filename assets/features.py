@@ -6,8 +6,8 @@ import dagster as dg
 
 from resources.project import ProjectResource
 from roadlake.errors import SettingsError
-from roadlake.features.settings import FeatureLayerSettings
 from roadlake.project import Project
+from roadlake.settings.features import FeatureLayerSettings
 
 if TYPE_CHECKING:
     from roadlake.features.layer_tables import LayerTables, Refill

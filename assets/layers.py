@@ -12,9 +12,9 @@ from resources.project import ProjectResource
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to
 from roadlake.archive.landing import Landed, land
 from roadlake.archive.layer import Layer
-from roadlake.archive.settings import LayerSettings
 from roadlake.archive.totals import totals
 from roadlake.herd.cells import cells_to_describe, describe_cells
+from roadlake.settings.layers import LayerSettings
 
 # A run that reported more would hold up the next landing. The sensor asks again for the rest.
 _CELLS_PER_RUN = 1000

@@ -21,8 +21,8 @@ import shapely
 from roadlake.archive.batch import Source
 from roadlake.archive.progress import Position, Progress
 from roadlake.features.backlog import BATCH_ROWS
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.topic_tables import TopicTables
+from roadlake.settings.features import HandlerSettings
 from tests.support.features import as_records, sql
 from tests.support.postgres import running_postgres
 

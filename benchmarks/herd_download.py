@@ -20,8 +20,8 @@ import pyarrow as pa
 
 from roadlake.fixes import UTC_TIME
 from roadlake.project import Project
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import s3_client
-from roadlake.storage.settings import S3Settings
 from tests.support.herd import DOWNLOADER, as_herd, herd_replies, http_server, register, wanted
 from tests.support.processes import free_port, is_listening, wait_for
 from tests.support.projects import LAST_WEEK, import_fixes, write_settings

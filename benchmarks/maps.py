@@ -15,7 +15,7 @@ from benchmarks import maps_generated, matcher_peers
 from benchmarks.matcher import cpu_seconds
 from roadlake.maps.graph import read_graph
 from roadlake.matching.matcher import match_traces
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 from tests.support import truth
 
 PREPARE = """
@@ -28,7 +28,7 @@ FIRST_MATCH = """
 import sys, pyarrow
 from roadlake.maps.graph import read_graph
 from roadlake.matching.matcher import match_traces
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 fixes = pyarrow.ipc.open_file(sys.argv[2]).read_all()
 match_traces(read_graph(sys.argv[1]), fixes, MatchingSettings())
 """

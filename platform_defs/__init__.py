@@ -8,7 +8,7 @@ def __getattr__(name: str) -> Any:
     if name != "defs":
         raise AttributeError(name)
     from platform_defs.definitions import build_definitions
-    from roadlake.settings import project_folder
+    from roadlake.settings.project import project_folder
 
     globals()[name] = build_definitions(project_folder())
     return globals()[name]

@@ -5,7 +5,7 @@ from typing import Any
 import dagster as dg
 
 from roadlake.project import Project
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 
 
 class ProjectResource(dg.ConfigurableResource):

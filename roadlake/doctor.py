@@ -10,7 +10,7 @@ from roadlake.archive.landing import preview
 from roadlake.errors import RoadlakeError, ServiceError
 from roadlake.postgis.database import check_database
 from roadlake.project import Project
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
 from roadlake.streams.topic import describe_topic, retention_ms
 
 _FLUSHES_IN_RETENTION = 3

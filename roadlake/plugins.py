@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from roadlake.errors import SettingsError
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 
 def load_plugin(reference: str, project_dir: Path) -> Callable[..., Any]:

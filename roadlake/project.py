@@ -17,11 +17,11 @@ from roadlake.maps.inbox import Inbox
 from roadlake.maps.registry import Maps
 from roadlake.matching.recipe import recipe_of
 from roadlake.plugins import load_plugin
-from roadlake.setting_types import milliseconds, suggestion
-from roadlake.settings import load_settings, project_folder
+from roadlake.settings.base import milliseconds, suggestion
+from roadlake.settings.project import load_settings, project_folder
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.base import Storage
 from roadlake.storage.choose import open_storage, s3_client
-from roadlake.storage.settings import S3Settings
 from roadlake.streams.kafka import Kafka
 
 if TYPE_CHECKING:

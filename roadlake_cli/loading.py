@@ -127,7 +127,7 @@ def simulate(
     from roadlake.codecs.gps_messages import to_records
     from roadlake.export import CsvWriter
     from roadlake.maps.osm import read_osm
-    from roadlake.setting_types import parse_duration
+    from roadlake.settings.base import parse_duration
     from roadlake.simulation.fleet import TRUTH, Fleet
     from roadlake.streams.writer import Writer
 

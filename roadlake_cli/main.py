@@ -17,6 +17,7 @@ from roadlake_cli import (
     project,
     running,
     traffic,
+    worker,
 )
 from roadlake_cli.program import run_program
 
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (project, demo, running, loading, archive, erase, maps, match, traffic, herd, apps):
+for part in (project, demo, running, worker, loading, archive, erase, maps, match, traffic, herd, apps):
     app.add_typer(part.commands)
 
 

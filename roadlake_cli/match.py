@@ -44,7 +44,7 @@ def match(
     from roadlake.maps.sources import read_map
     from roadlake.matching.matcher import match_traces
     from roadlake.matching.output import write_geojson, write_jsonl
-    from roadlake.matching.settings import URL_RULE, MatchingSettings, is_web_address
+    from roadlake.settings.matching import URL_RULE, MatchingSettings, is_web_address
     from roadlake.tracefiles.files import read_fixes
 
     if (engine == "osrm") != (url is not None):

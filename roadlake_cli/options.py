@@ -9,7 +9,7 @@ import typer
 from roadlake.errors import InputError
 
 if TYPE_CHECKING:
-    from roadlake.maps.settings import LineFields
+    from roadlake.settings.maps import LineFields
     from roadlake.tracefiles.options import ReadOptions
 
 LayerName = Annotated[str, typer.Argument(metavar="LAYER", help="A layer of roadlake.yaml.")]
@@ -45,8 +45,8 @@ MapLayer = Annotated[str | None, typer.Option("--layer", help="Of a file that ha
 
 
 def line_fields(fields: list[str] | None) -> "LineFields | None":
-    from roadlake.maps.settings import LineFields
-    from roadlake.setting_types import suggestion
+    from roadlake.settings.base import suggestion
+    from roadlake.settings.maps import LineFields
 
     columns = _pairs("--field", fields, "oneway=DIR_TRAVEL")
     for name in columns.keys() - LineFields.model_fields.keys():

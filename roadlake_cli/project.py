@@ -21,7 +21,7 @@ def init(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Left out: here.")] = None,
 ) -> None:
     """Write a new project: a folder with a commented roadlake.yaml."""
-    from roadlake.settings import FILE_NAME, project_folder
+    from roadlake.settings.project import FILE_NAME, project_folder
 
     path = project_folder(folder) / FILE_NAME
     if path.exists():

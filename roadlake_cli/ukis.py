@@ -114,9 +114,9 @@ def _load(
 ) -> None:
     """Load the features of Kafka topics into PostGIS tables, each once, until Ctrl-C."""
     from roadlake.features.following import Follower, check_broker, follow
-    from roadlake.features.settings import ConsumerSettings
     from roadlake.features.topic_tables import TopicTables
-    from roadlake.settings import read_settings
+    from roadlake.settings.features import ConsumerSettings
+    from roadlake.settings.project import read_settings
     from roadlake.streams.kafka import Kafka
 
     if not cfg_file.is_file():

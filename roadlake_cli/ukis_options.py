@@ -94,7 +94,7 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
 def kafka_settings(server: str, given: list[str] | None, file: Path | None) -> dict[str, str]:
     from pydantic import RootModel
 
-    from roadlake.settings import read_settings
+    from roadlake.settings.project import read_settings
 
     stored = read_settings(file, RootModel[dict[str, str]]).root if file else {}
     return stored | pairs("--kafka_setting", given) | {"bootstrap.servers": server}

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from roadlake.errors import SettingsError
-from roadlake.settings import load_settings
+from roadlake.settings.project import load_settings
 
 LAYERS = "layers:\n  gps:\n    ttl: 7 days\n"
 

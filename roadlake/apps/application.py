@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from typing import Any, Protocol
 
 from roadlake.errors import InputError
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 SCHEME = "python:"
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from roadlake.apps.settings import AppsSettings
 from roadlake.catalog.database import Catalog
 from roadlake.errors import InputError
 from roadlake.ngsi.documents import Document, value_of
 from roadlake.ngsi.errors import NotFoundError
 from roadlake.ngsi.store import EntityStore
-from roadlake.setting_types import suggestion
+from roadlake.settings.apps import AppsSettings
+from roadlake.settings.base import suggestion
 
 APPLICATION, SOURCE, PROCESSOR = "StreamApplication", "MetricSource", "MetricProcessor"
 TARGET = "MetricTarget"

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from roadlake.apps.settings import AppsSettings
 from roadlake.catalog.lake import Lake, checksums, is_live, new_slot
 from roadlake.catalog.schema import files
 from roadlake.errors import DamagedFileError, InputError, ServiceError
 from roadlake.ngsi.documents import timestamp
 from roadlake.ngsi.errors import NotFoundError
+from roadlake.settings.apps import AppsSettings
 
 SCHEME = "catalog:"
 ROUTE = "/jars"

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from roadlake.apps.declarations import Declarations, Entities, Entity, open_entities
 from roadlake.apps.jobs import State
-from roadlake.apps.settings import AppsSettings
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.lake import Lake
 from roadlake.catalog.schema_apps import applications, jobs
 from roadlake.errors import SettingsError
+from roadlake.settings.apps import AppsSettings
 
 if TYPE_CHECKING:
     from roadlake.apps.flink import Flink

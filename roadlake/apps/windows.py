@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from roadlake.apps.application import positive_number
 from roadlake.errors import InputError
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 _LONGEST = {"count": 100_000, "time": 31 * 86_400}
 _CHOICES = {"window-class": ["count", "time"], "window-type": ["tumble", "slide"]}

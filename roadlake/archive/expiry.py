@@ -7,7 +7,7 @@ from roadlake.archive.layer import Layer
 from roadlake.catalog.database import in_chunks
 from roadlake.catalog.schema import files
 from roadlake.errors import ConflictError
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
 
 
 def expire(layer: Layer) -> int:

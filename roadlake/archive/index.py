@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.settings import RECEIVED, TILE_TYPES, VALUE_TYPES, IndexAttribute
 from roadlake.codecs.base import Codec
+from roadlake.settings.layers import RECEIVED, TILE_TYPES, VALUE_TYPES, IndexAttribute
 from roadlake.streams.records import RAW
 from roadlake.tiles import Tiling
 

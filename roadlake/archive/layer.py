@@ -8,15 +8,15 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from roadlake.archive.index import Index
-from roadlake.archive.settings import LayerSettings
 from roadlake.catalog.lake import Lake, is_live
 from roadlake.catalog.schema import files, layers
 from roadlake.clock import DAY_MS, start_of
 from roadlake.codecs.base import Codec
 from roadlake.codecs.choose import codec_fingerprint, open_codec
-from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import SettingsError
 from roadlake.plugins import load_plugin, plugin_source
+from roadlake.settings.codecs import RegistrySettings
+from roadlake.settings.layers import LayerSettings
 
 # Just short of 1,024 weeks, the step by which GPS receivers' dates roll back.
 _OLDEST_MS = 19 * 365 * DAY_MS

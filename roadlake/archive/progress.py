@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from roadlake.archive.batch import Incident, Move, Source
 from roadlake.archive.layer import Layer
 from roadlake.catalog.schema import positions, sources
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.reader import Reader
 from roadlake.streams.topic import TopicState, describe_topic

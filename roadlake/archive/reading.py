@@ -12,7 +12,6 @@ from roadlake.archive.formats import read_schema, read_table
 from roadlake.archive.index import tiling_of
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import blank_table
-from roadlake.archive.settings import TILE_TYPES
 from roadlake.catalog.schema import files, index_entries
 from roadlake.errors import InputError
 from roadlake.rows import Rows
@@ -20,6 +19,7 @@ from roadlake.rsql.parse import parse_filter
 from roadlake.rsql.records import check_names, to_mask
 from roadlake.rsql.sql import Attribute, to_sql
 from roadlake.rsql.tree import Node
+from roadlake.settings.layers import TILE_TYPES
 from roadlake.streams.records import RAW
 
 _entries_with_files = index_entries.join(files, files.c.id == index_entries.c.file_id)

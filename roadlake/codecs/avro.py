@@ -12,8 +12,8 @@ from roadlake.codecs.messages import FRAME_BYTES, RejectedError, convert_sound, 
 from roadlake.codecs.records import RecordCodec
 from roadlake.codecs.registry import Registry
 from roadlake.codecs.schemas import merge_groups
-from roadlake.codecs.settings import FieldSettings, RegistrySettings
 from roadlake.errors import SettingsError
+from roadlake.settings.codecs import FieldSettings, RegistrySettings
 
 
 class AvroCodec(RecordCodec):

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from roadlake.codecs.settings import PLUGIN_PREFIX, CodecSettings, RegistrySettings
 from roadlake.errors import SettingsError
 from roadlake.plugins import load_plugin, plugin_source
+from roadlake.settings.codecs import PLUGIN_PREFIX, CodecSettings, RegistrySettings
 
 if TYPE_CHECKING:
     from roadlake.codecs.base import Codec

@@ -14,8 +14,8 @@ from roadlake.codecs.base import Decoded, Part
 from roadlake.codecs.inference import Document, infer_table
 from roadlake.codecs.messages import MAX_NESTING, TOO_DEEP, RejectedError, json_reader, read_each
 from roadlake.codecs.records import RecordCodec
-from roadlake.codecs.settings import FieldSettings
 from roadlake.errors import ServiceError
+from roadlake.settings.codecs import FieldSettings
 
 _read_json = json_reader()
 

@@ -8,11 +8,11 @@ from roadlake.codecs.base import Codec, Decoded, Part, Positions
 from roadlake.codecs.json_fields import Piece, Wanted, read_fields
 from roadlake.codecs.messages import concatenated
 from roadlake.codecs.paths import steps_of
-from roadlake.codecs.settings import FieldSettings, split_extra
 from roadlake.codecs.values import measures, to_bool, to_float, to_int, to_text, within
 from roadlake.errors import SettingsError
 from roadlake.fixes import FIXES
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.codecs import FieldSettings, split_extra
 from roadlake.times import NO_ZONE, parse_times
 
 _NAMES = ("vehicle_id", "lon", "lat", "timestamp", "heading", "speed", "accuracy")

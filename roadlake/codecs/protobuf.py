@@ -13,9 +13,9 @@ from roadlake.codecs.messages import FRAME_BYTES, RejectedError, convert_sound, 
 from roadlake.codecs.protobuf_schemas import TIMESTAMP_SECONDS, columnar
 from roadlake.codecs.records import RecordCodec
 from roadlake.codecs.schemas import column_name
-from roadlake.codecs.settings import FieldSettings
 from roadlake.errors import SettingsError
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.codecs import FieldSettings
 
 _NOT_PROTOBUF = "the message is cut off, too deeply nested or not protobuf of this type"
 

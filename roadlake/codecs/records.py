@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 from roadlake.codecs.base import Codec, Positions
 from roadlake.codecs.paths import Found, find, steps_of
 from roadlake.codecs.schemas import OVERFLOW_COLUMN, column_name
-from roadlake.codecs.settings import FieldSettings
 from roadlake.codecs.values import measures, to_bool, to_float, to_text, usable_fixes
 from roadlake.fixes import FIXES
+from roadlake.settings.codecs import FieldSettings
 from roadlake.times import parse_times
 
 

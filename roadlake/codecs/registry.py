@@ -6,8 +6,8 @@ from urllib.parse import quote
 import httpx
 
 from roadlake.codecs.messages import RejectedError
-from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import ServiceError
+from roadlake.settings.codecs import RegistrySettings
 
 _TIMEOUT_S = 20
 # The registry's codes for an unknown subject, version and schema. Any other 404 comes from a

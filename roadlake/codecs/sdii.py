@@ -13,8 +13,8 @@ from google.protobuf.descriptor import Descriptor
 
 from roadlake.codecs.paths import find
 from roadlake.codecs.protobuf import ProtobufCodec
-from roadlake.codecs.settings import FieldSettings
 from roadlake.codecs.values import to_text
+from roadlake.settings.codecs import FieldSettings
 
 _PACKAGE = "com.here.sdii.v3"
 _Field = descriptor_pb2.FieldDescriptorProto

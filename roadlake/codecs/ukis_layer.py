@@ -6,7 +6,6 @@ import shapely
 
 from roadlake.codecs.base import Decoded, Part, Positions
 from roadlake.codecs.documents import FunctionCodec
-from roadlake.codecs.settings import FieldSettings
 from roadlake.codecs.ukis import (
     GEOMETRY_COLUMN,
     as_document,
@@ -16,6 +15,7 @@ from roadlake.codecs.ukis import (
     with_geometry,
 )
 from roadlake.codecs.ukis_geometry import WGS84, crs_name
+from roadlake.settings.codecs import FieldSettings
 
 
 class UkisCodec(FunctionCodec):

@@ -16,7 +16,6 @@ from psycopg import sql
 from roadlake.codecs.ukis import Feature
 from roadlake.errors import SettingsError
 from roadlake.features.inserts import ABSENT, column_values, property_names
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.tables import (
     GEOMETRY_COLUMN,
     MARK_COLUMN,
@@ -27,6 +26,7 @@ from roadlake.features.tables import (
     name_of,
     postgis_schema,
 )
+from roadlake.settings.features import HandlerSettings
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from roadlake.archive.totals import totals
 from roadlake.errors import ConflictError, SettingsError
 from roadlake.features.backlog import Place, Places, archived, due, read_between
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
 from roadlake.postgis.connection import connect, transaction
+from roadlake.settings.features import HandlerSettings
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from roadlake.codecs.ukis import read_messages
 from roadlake.features.creating import fit_columns
 from roadlake.features.inserts import Insert
 from roadlake.features.ledger import REJECTS, Ledger, Loaded
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.tables import inspect_table
+from roadlake.settings.features import HandlerSettings
 
 log = logging.getLogger(__name__)
 

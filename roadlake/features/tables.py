@@ -7,8 +7,8 @@ import psycopg
 from psycopg import sql
 
 from roadlake.errors import ServiceError, SettingsError
-from roadlake.features.settings import HandlerSettings
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.features import HandlerSettings
 
 #: A table that has this column gets the loader's name in it, so a rebuild knows its own rows.
 MARK_COLUMN = "roadlake_loader"

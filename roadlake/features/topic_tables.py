@@ -10,9 +10,9 @@ from roadlake.archive.batch import Source
 from roadlake.archive.progress import Position, Progress
 from roadlake.features.ledger import Bookmark, Ledger
 from roadlake.features.loader import load_batch
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.tables import inspect_table
 from roadlake.postgis.connection import connect, transaction
+from roadlake.settings.features import HandlerSettings
 
 log = logging.getLogger(__name__)
 

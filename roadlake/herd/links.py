@@ -6,8 +6,8 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from roadlake.errors import ServiceError
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import s3_client
-from roadlake.storage.settings import S3Settings
 
 LIFETIME_S = 300
 

@@ -10,7 +10,7 @@ from roadlake.catalog.schema_herd import herd_versions
 from roadlake.errors import InputError
 from roadlake.herd.names import Definition, Names
 from roadlake.herd.registry import Document, Question, Registry
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
 
 from roadlake.errors import InputError
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 MANIFEST = "manifest.json"
 REST = "/herd-app/rest"

@@ -7,9 +7,9 @@ from typing import Any
 from roadlake.catalog.withdrawals import archive_dataset
 from roadlake.errors import SettingsError
 from roadlake.herd.errors import NotRegisteredError
-from roadlake.herd.settings import HerdSettings
 from roadlake.herd.versions import Version
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.herd import HerdSettings
 
 MATCHES, SPEEDS, BASE_MAP = "matched_traces", "road_speeds", "base_map"
 

@@ -15,9 +15,9 @@ from roadlake.errors import InputError
 from roadlake.maps.build import Ways, build_graph
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
-from roadlake.maps.settings import LineFields
 from roadlake.maps.tags import CLASS_SPEEDS_KMH
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.maps import LineFields
 
 # Whether a line may be driven along and against its vertices, as providers spell it.
 _DIRECTIONS = {

@@ -15,10 +15,10 @@ from roadlake.catalog.schema import files, maps, result_sets
 from roadlake.catalog.snapshots import take_snapshot
 from roadlake.errors import ConflictError, InputError
 from roadlake.maps.graph import RoadGraph, graph_id, read_graph, write_graph
-from roadlake.maps.settings import LineFields, MapSettings
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
+from roadlake.settings.maps import LineFields, MapSettings
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.local import LocalStorage
-from roadlake.storage.settings import S3Settings
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from roadlake.errors import InputError, ServiceError
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.lines import read_lines
 from roadlake.maps.osm import read_osm
-from roadlake.maps.settings import LineFields
+from roadlake.settings.maps import LineFields
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import open_storage
-from roadlake.storage.settings import S3Settings
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,6 @@ from roadlake.matching.kernels.anchors import choose_anchors
 from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY
 from roadlake.matching.kernels.path import SAMPLE, SPAN, VERTEX, Path
 from roadlake.matching.kernels.pieces import build_pieces
-from roadlake.matching.settings import MatchingSettings
 from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Matches
 from roadlake.matching.traces import (
     SortedFixes,
@@ -26,7 +25,8 @@ from roadlake.matching.traces import (
     whole_traces,
     window_traces,
 )
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
+from roadlake.settings.matching import MatchingSettings
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from roadlake.maps.runs import run_starts
 from roadlake.matching.paths import piece_geometries, piece_nodes
 from roadlake.matching.tables import Matches
 from roadlake.matching.traces import sort_fixes
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
 
 _PIECES_PER_BATCH = 1_000
 _FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m", "confidence"]

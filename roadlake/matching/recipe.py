@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from roadlake.catalog.result_sets import Recipe
-from roadlake.matching.settings import MATCHER_VERSION, MatchingSettings
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
+from roadlake.settings.matching import MATCHER_VERSION, MatchingSettings
 
 
 def recipe_of(settings: MatchingSettings) -> Recipe:

@@ -20,10 +20,10 @@ from roadlake.matching.engine import EngineError
 from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_geometries
 from roadlake.matching.recipe import settings_of
-from roadlake.matching.settings import MatchingSettings
 from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Matches
 from roadlake.matching.trace_keys import TraceKeys, among
 from roadlake.rows import Rows
+from roadlake.settings.matching import MatchingSettings
 
 log = logging.getLogger(__name__)
 

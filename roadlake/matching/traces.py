@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from roadlake.maps.earth import heading_vectors, to_xyz_m
 from roadlake.maps.runs import run_starts
 from roadlake.matching.kernels.records import FIX, TRACE
-from roadlake.matching.settings import MatchingSettings
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
+from roadlake.settings.matching import MatchingSettings
 
 _SLOWEST_WITH_HEADING_MPS = 2.0
 _VALUES = ("lon", "lat", "heading_deg", "speed_mps", "accuracy_m")

@@ -13,8 +13,8 @@ from roadlake.archive.totals import totals
 from roadlake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.clock import HOUR_MS, MINUTE_MS
 from roadlake.errors import RoadlakeError, ServiceError
-from roadlake.operations.settings import AlertSettings
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
+from roadlake.settings.operations import AlertSettings
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.topic import describe_topic
 

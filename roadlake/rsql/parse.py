@@ -13,7 +13,7 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from roadlake.errors import InputError
 from roadlake.rsql.areas import Area, Box, Circle, Polygon
 from roadlake.rsql.tree import AllOf, AnyOf, Comparison, Node, Operator, Within, filter_error
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 # Together these keep the SQL within SQLite's limits on nesting and parameters.
 MAX_CHARACTERS = 100_000

@@ -35,7 +35,7 @@ from roadlake.rsql.tree import (
     conditions,
     filter_error,
 )
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 RowNumbers = NDArray[np.int64]
 

@@ -14,7 +14,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from roadlake.rsql.areas import Area, bounds_of
 from roadlake.rsql.literals import Kind, attribute_literals, tiling_of
 from roadlake.rsql.tree import AllOf, AnyOf, Comparison, Node, Within, filter_error
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 from roadlake.tiles import Tiling
 
 # Up to this many tiles are tested against an area one by one; beyond, its box stands for it.

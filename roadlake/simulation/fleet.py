@@ -10,7 +10,7 @@ import pyarrow as pa
 from roadlake.errors import InputError
 from roadlake.fixes import FIXES, UTC_TIME
 from roadlake.maps.graph import RoadGraph
-from roadlake.setting_types import milliseconds
+from roadlake.settings.base import milliseconds
 from roadlake.simulation.trackers import REPORT, Trackers
 from roadlake.simulation.traffic import Jam, Traffic, driven_share
 

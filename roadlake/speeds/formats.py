@@ -16,8 +16,8 @@ from roadlake.maps.registry import Maps
 from roadlake.maps.runs import expand_runs, run_bounds
 from roadlake.maps.segments import segment_points
 from roadlake.rows import Rows
+from roadlake.settings.traffic import Format
 from roadlake.speeds.refresh import map_id_of
-from roadlake.speeds.settings import Format
 
 FILE_NAMES: dict[Format, str] = {
     "csv": "speeds.csv",

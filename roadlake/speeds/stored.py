@@ -10,7 +10,7 @@ from roadlake.catalog.result_sets import ResultSet, ResultSets
 from roadlake.catalog.schema import files, windows
 from roadlake.catalog.schema_traffic import profile_files
 from roadlake.clock import DAY_MS
-from roadlake.speeds.settings import TrafficSettings
+from roadlake.settings.traffic import TrafficSettings
 
 FORMAT_VERSION = 1
 #: The kinds of file: the tallies of one day, their sum over all days, and what was fitted to it.

@@ -8,7 +8,7 @@ import tzfpy
 
 from roadlake.clock import MINUTE_MS, to_datetime
 from roadlake.maps.graph import RoadGraph
-from roadlake.speeds.settings import TrafficSettings
+from roadlake.settings.traffic import TrafficSettings
 
 SLOT_MS = 15 * MINUTE_MS
 SLOTS_PER_DAY = 96

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from roadlake.errors import SettingsError
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.base import Storage
 from roadlake.storage.local import LocalStorage
-from roadlake.storage.settings import S3Settings
 
 
 def open_storage(location: str, project_dir: Path, s3: S3Settings, client: Any = None) -> Storage:

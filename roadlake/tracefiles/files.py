@@ -18,10 +18,10 @@ import pyarrow as pa
 
 from roadlake.errors import InputError, MissingFileError
 from roadlake.fixes import FIXES
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import open_storage
 from roadlake.storage.local import LocalStorage
 from roadlake.storage.paths import folder_prefix
-from roadlake.storage.settings import S3Settings
 from roadlake.tracefiles.chunks import Chunk, FileFault
 from roadlake.tracefiles.dates import order_shown_by
 from roadlake.tracefiles.delimited import read_delimited

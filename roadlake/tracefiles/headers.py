@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 from roadlake.tracefiles.cells import as_numbers, as_text
 from roadlake.tracefiles.chunks import Chunk, FileFault, flags
 from roadlake.tracefiles.options import MPS_PER_SPEED_UNIT

@@ -12,7 +12,7 @@ from typing import Any
 
 from roadlake.codecs.gps_messages import to_records
 from roadlake.errors import InputError
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 from roadlake.tracefiles.files import find_files
 from roadlake.tracefiles.options import ReadOptions
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadlake.errors import InputError
-from roadlake.setting_types import suggestion
+from roadlake.settings.base import suggestion
 
 MPS_PER_SPEED_UNIT = {
     "speed_mps": 1.0,

@@ -14,7 +14,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from roadlake.project import Project
-from roadlake.settings import FILE_NAME
+from roadlake.settings.project import FILE_NAME
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 

@@ -9,9 +9,9 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
 from roadlake.maps.area import parse_area
+from roadlake.settings.traffic import Format
 from roadlake.speeds.formats import FILE_NAMES, write_speeds
 from roadlake.speeds.refresh import map_id_of
-from roadlake.speeds.settings import Format
 from roadlake.web.access import OpenProject
 
 router = APIRouter(tags=["traffic"])

@@ -6,7 +6,7 @@ from roadlake.archive import placing
 from roadlake.archive.importing import FileImport
 from roadlake.archive.rewriting import compact, reindex, replay_quarantine
 from roadlake.errors import InputError, ServiceError
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 from roadlake.tracefiles.files import find_files
 from roadlake.tracefiles.options import ReadOptions
 from tests.support.archive import assert_holds, failing_writes, numbers_in, set_aside

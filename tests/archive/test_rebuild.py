@@ -12,7 +12,7 @@ from roadlake.archive.rewriting import compact, reindex
 from roadlake.archive.verify import verify
 from roadlake.catalog.snapshots import take_snapshot
 from roadlake.errors import DamagedFileError, SettingsError
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 from roadlake.tracefiles.files import find_files
 from tests.support.archive import (
     archive,

@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import ServiceError, SettingsError
+from roadlake.settings.codecs import RegistrySettings
 from tests.support.codecs import assert_storable, decode, make_codec, one_table
 from tests.support.registry import avro_bytes, framed, schema_registry
 

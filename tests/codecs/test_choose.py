@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from roadlake.codecs.choose import codec_fingerprint
-from roadlake.codecs.settings import CodecSettings, RegistrySettings
+from roadlake.settings.codecs import CodecSettings, RegistrySettings
 
 
 def test_fingerprints_hold_across_releases_and_ignore_other_settings():

@@ -12,10 +12,10 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roadlake.codecs.settings import FieldSettings
 from roadlake.codecs.ukis import Feature, decode, encode, from_arrow, to_arrow
 from roadlake.codecs.ukis_layer import UkisCodec
 from roadlake.errors import InputError
+from roadlake.settings.codecs import FieldSettings
 from tests.support import needs
 from tests.support.features import message
 

@@ -14,8 +14,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from roadlake.errors import ConflictError
 from roadlake.features.following import Follower
-from roadlake.features.settings import HandlerSettings
 from roadlake.features.topic_tables import TopicTables
+from roadlake.settings.features import HandlerSettings
 from roadlake.streams.kafka import Kafka
 from tests.support import needs
 from tests.support.features import message, rejects, run, running, sql, write_configuration

@@ -6,8 +6,8 @@ from confluent_kafka import Consumer, TopicPartition
 
 from roadlake.errors import InputError, SettingsError
 from roadlake.features.files import VectorFile, send_features
-from roadlake.features.settings import ConsumerSettings
-from roadlake.settings import read_settings
+from roadlake.settings.features import ConsumerSettings
+from roadlake.settings.project import read_settings
 from tests.support.features import load, message, run, sql, write_configuration
 from tests.support.processes import free_port
 

@@ -27,8 +27,8 @@ from roadlake.herd.names import Names
 from roadlake.herd.registry import Question, Registry
 from roadlake.maps.segments import SEGMENTS
 from roadlake.project import Project
+from roadlake.settings.storage import S3Settings
 from roadlake.simulation.town import write_town
-from roadlake.storage.settings import S3Settings
 from roadlake.tracefiles.files import find_files
 from roadlake.upkeep import compact_files
 from tests.support.archive import sweep_all

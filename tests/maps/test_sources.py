@@ -13,8 +13,8 @@ import shapely
 from roadlake.errors import InputError
 from roadlake.mapchange.diff import MapDiff
 from roadlake.maps.segments import describe_segments
-from roadlake.maps.settings import LineFields
 from roadlake.maps.sources import read_map
+from roadlake.settings.maps import LineFields
 
 
 def geojson(path, *lines):

@@ -17,7 +17,7 @@ from roadlake.matching.matcher import match_traces
 from roadlake.matching.osrm.engine import check_server, osrm_engine
 from roadlake.matching.osrm.steps import Step, append_steps, chunks_of
 from roadlake.matching.paths import piece_nodes
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 from tests.support import roads, truth
 from tests.support.map_edits import copy_of, shifting
 from tests.support.osrm import running_osrm

@@ -10,7 +10,7 @@ from roadlake.fixes import FIXES
 from roadlake.matching.matcher import match_traces
 from roadlake.matching.output import write_geojson, write_jsonl
 from roadlake.matching.paths import piece_geometries, piece_nodes
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 from tests.support.projects import roadlake, write_csv
 from tests.support.roads import Roads, drive
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 
 
 @pytest.mark.parametrize(

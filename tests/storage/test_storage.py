@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from roadlake.errors import InputError, MissingFileError, ServiceError, SettingsError
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import open_storage
 from roadlake.storage.local import LocalStorage
 from roadlake.storage.s3 import TAIL_BYTES
-from roadlake.storage.settings import S3Settings
 
 
 @pytest.fixture

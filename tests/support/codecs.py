@@ -13,7 +13,7 @@ from avro.io import DatumReader
 from roadlake.archive.avro_files import read_avro, write_avro
 from roadlake.codecs.choose import open_codec
 from roadlake.codecs.schemas import merge_tables
-from roadlake.codecs.settings import CodecSettings
+from roadlake.settings.codecs import CodecSettings
 
 
 def make_codec(codec="gps", folder=Path(), registry=None, **settings):

@@ -13,8 +13,8 @@ import yaml
 
 from roadlake.features.ledger import Ledger
 from roadlake.features.loader import load_batch
-from roadlake.features.settings import HandlerSettings
 from roadlake.postgis.connection import connect, transaction
+from roadlake.settings.features import HandlerSettings
 from roadlake.streams.records import RAW
 
 

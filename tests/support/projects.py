@@ -17,9 +17,9 @@ from roadlake.clock import Period, system_clock, to_ms
 from roadlake.export import CsvWriter
 from roadlake.maps.osm import read_osm
 from roadlake.project import Project
+from roadlake.settings.storage import S3Settings
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
-from roadlake.storage.settings import S3Settings
 from roadlake.tracefiles.files import find_files
 from roadlake.tracefiles.options import ReadOptions
 

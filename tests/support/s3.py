@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import s3_client
-from roadlake.storage.settings import S3Settings
 from tests.support.processes import free_port, is_listening, wait_for
 
 

@@ -16,7 +16,7 @@ from roadlake.maps.earth import to_xyz_m
 from roadlake.maps.segments import segment_points
 from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_nodes
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 
 
 class Drives(NamedTuple):

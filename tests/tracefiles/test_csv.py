@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roadlake.errors import InputError
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 from roadlake.tracefiles import chunks
 from roadlake.tracefiles.files import find_files, read_fixes
 from roadlake.tracefiles.options import ReadOptions

@@ -10,7 +10,7 @@ import pytest
 
 from roadlake.errors import InputError
 from roadlake.fixes import FIXES
-from roadlake.storage.settings import S3Settings
+from roadlake.settings.storage import S3Settings
 from roadlake.tracefiles.files import find_files, read_fixes
 from roadlake.tracefiles.options import ReadOptions
 from tests.support import needs

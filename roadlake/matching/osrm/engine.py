@@ -20,7 +20,7 @@ from roadlake.matching.osrm.routes import MovedRoadError, routes_of
 from roadlake.matching.osrm.same_map import check_map, different_map
 from roadlake.matching.osrm.server import REQUESTS_AT_ONCE, Server
 from roadlake.matching.osrm.steps import Step, append_steps, chunks_of, steps_of
-from roadlake.matching.settings import MatchingSettings
+from roadlake.settings.matching import MatchingSettings
 
 # OSRM looks three deviations far, and maps are off by more than a good receiver is.
 _LEAST_NOISE_M = 10.0

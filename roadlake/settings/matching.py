@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from roadlake.setting_types import Duration, Section
+from roadlake.settings.base import Duration, Section
 
 # Raise it with every change that alters results: stored matches then belong to an older set.
 MATCHER_VERSION = 1

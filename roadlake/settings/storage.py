@@ -1,6 +1,6 @@
 """The `s3:` section of `roadlake.yaml`."""
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 
 class S3Settings(Section):

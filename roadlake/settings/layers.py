@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from roadlake.clock import DAY_MS, MINUTE_MS
-from roadlake.codecs.settings import CodecSettings
-from roadlake.setting_types import Duration, milliseconds, parse_duration, suggestion
+from roadlake.settings.base import Duration, milliseconds, parse_duration, suggestion
+from roadlake.settings.codecs import CodecSettings
 
 TILE_TYPES = ("xyz", "heretile")
 VALUE_TYPES = ("string", "int", "bool")

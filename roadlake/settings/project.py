@@ -10,19 +10,19 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
-from roadlake.apps.settings import AppsSettings
-from roadlake.archive.settings import LayerSettings
-from roadlake.codecs.settings import RegistrySettings
 from roadlake.errors import SettingsError
-from roadlake.features.settings import FeatureLayerSettings
-from roadlake.herd.settings import HerdSettings
-from roadlake.maps.settings import MapSettings
-from roadlake.matching.settings import MatchingSettings
-from roadlake.operations.settings import AlertSettings, DagsterSettings
-from roadlake.setting_types import Section, suggestion
-from roadlake.speeds.settings import TrafficSettings
-from roadlake.storage.settings import S3Settings
-from roadlake.web.settings import HttpSettings
+from roadlake.settings.apps import AppsSettings
+from roadlake.settings.base import Section, suggestion
+from roadlake.settings.codecs import RegistrySettings
+from roadlake.settings.features import FeatureLayerSettings
+from roadlake.settings.herd import HerdSettings
+from roadlake.settings.http import HttpSettings
+from roadlake.settings.layers import LayerSettings
+from roadlake.settings.maps import MapSettings
+from roadlake.settings.matching import MatchingSettings
+from roadlake.settings.operations import AlertSettings, DagsterSettings
+from roadlake.settings.storage import S3Settings
+from roadlake.settings.traffic import TrafficSettings
 
 FILE_NAME = "roadlake.yaml"
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 
 class HttpSettings(Section):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
 

@@ -1,6 +1,6 @@
 """The `maps` section of `roadlake.yaml`."""
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 
 class LineFields(Section):

@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 Format = Literal["csv", "geojson", "geoparquet", "osrm"]
 

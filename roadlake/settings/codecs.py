@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from roadlake.setting_types import Section, suggestion
+from roadlake.settings.base import Section, suggestion
 
 CODECS = ["gps", "traccar", "json", "avro", "protobuf", "sdii", "ukis"]
 PLUGIN_PREFIX = "python:"

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
-from roadlake.archive.settings import LayerSettings
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
+from roadlake.settings.layers import LayerSettings
 
 # Features are few and far apart: hours and fine tiles would give each a file of its own.
 _FEATURE_INDEX = ("time:timewindow:86400000", "tile:xyz:6")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from roadlake.setting_types import Section
+from roadlake.settings.base import Section
 
 LARGEST_JAR_MB = 1000
 

@@ -1,0 +1,1 @@
+"""`roadlake.yaml`: a module for each section. None imports anything heavy."""
