@@ -10,8 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from roadlake.maps.runs import run_starts
+from roadlake.speeds.week import SLOTS, SLOTS_PER_DAY
 
 BY_SLOT, BY_KMH, BY_VEHICLES = range(3)
 TALLIES = pa.schema(
@@ -26,8 +31,15 @@ TALLIES = pa.schema(
     ]
 )
 
-_LIMITS = {"memory_limit": "256MB", "threads": "1", "preserve_insertion_order": "false"}
+_LIMITS = {"memory_limit": "256MB", "threads": "1"}
 _ROWS_AT_ONCE = 100_000
+_SECTIONS = [
+    *(
+        f"axis = {BY_SLOT} AND bin BETWEEN {first} AND {first + SLOTS_PER_DAY - 1}"
+        for first in range(0, SLOTS, SLOTS_PER_DAY)
+    ),
+    f"axis > {BY_SLOT}",
+]
 
 _TALLY = f"""
 INSERT INTO pending
@@ -38,11 +50,11 @@ SELECT axis,
     segment, round(100 * distance_m), round(1000 * duration_s), traversals, 1
 FROM speeds, (VALUES ({BY_SLOT}), ({BY_KMH}), ({BY_VEHICLES})) AS axes (axis)
 """
-_SUM = """
-SELECT axis, bin, segment, sum(sign * distance_cm)::BIGINT, sum(sign * duration_ms)::BIGINT,
-    sum(sign * traversals)::BIGINT, sum(sign * windows)::BIGINT AS count
-FROM ({}) GROUP BY ALL HAVING count > 0 ORDER BY axis, bin, segment
+_CHANGES = """
+FROM plus UNION ALL
+SELECT axis, bin, segment, -distance_cm, -duration_ms, -traversals, -windows FROM minus
 """
+_IN_ORDER = "ORDER BY axis, bin, segment"
 _SPREAD = f"""
 SELECT segment,
     min(bin) FILTER (axis = {BY_KMH} AND below >= 0.15 * total)::FLOAT AS p15_kmh,
@@ -71,25 +83,56 @@ class Tallier:
         for speeds in batches:
             self._database.register("speeds", speeds)
             self._database.execute(_TALLY)
-        self._write(_SUM.format("SELECT *, 1 AS sign FROM pending"), [], target)
+        self._write([f"FROM pending {_IN_ORDER}"], target)
         self._database.execute("DROP TABLE pending")
 
-    def add_up(self, plus: list[Path], minus: list[Path], target: Path) -> None:
-        terms = {sign: list(map(str, paths)) for sign, paths in [(1, plus), (-1, minus)] if paths}
-        rows = " UNION ALL ".join(f"SELECT *, {s} AS sign FROM read_parquet(?)" for s in terms)
-        self._write(_SUM.format(rows), list(terms.values()), target)
+    def add_up(
+        self, earlier: Path | None, plus: list[Path], minus: list[Path], target: Path
+    ) -> None:
+        """The weekdays that `plus` and `minus` leave alone are copied, which is far quicker."""
+        for name, paths in [
+            ("earlier", [earlier] if earlier else []),
+            ("plus", plus),
+            ("minus", minus),
+        ]:
+            files = self._database.read_parquet(list(map(str, paths))) if paths else None
+            self._database.register(name, TALLIES.empty_table() if files is None else files)
+        queries = []
+        for section in _SECTIONS:
+            if self._database.sql(f"FROM ({_CHANGES}) WHERE {section} LIMIT 1").fetchall():
+                rows = f"{_CHANGES} UNION ALL FROM earlier"
+                queries.append(f"FROM ({rows}) WHERE {section} {_IN_ORDER}")
+            else:
+                queries.append(f"FROM earlier WHERE {section}")
+        self._write(queries, target)
 
     def spread(self, tallies: Path) -> pa.Table:
         """A row per segment: percentiles by distance, and the most vehicles in one window."""
         return self._database.sql(_SPREAD, params=[str(tallies)]).to_arrow_table()
 
-    def _write(self, query: str, parameters: list[list[str]], target: Path) -> None:
-        batches = self._database.sql(query, params=parameters).to_arrow_reader(_ROWS_AT_ONCE)
+    def _write(self, queries: list[str], target: Path) -> None:
         with pq.ParquetWriter(
             target, TALLIES, compression="zstd", use_dictionary=False, write_page_checksum=True
         ) as writer:
-            for batch in batches:
-                writer.write_batch(pa.record_batch(batch.columns, schema=TALLIES))
+            for query in queries:
+                for sums in _summed(self._database.sql(query).to_arrow_reader(_ROWS_AT_ONCE)):
+                    if len(left := sums.filter(pc.field("windows") > 0)):
+                        writer.write_batch(left)
+
+
+def _summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Add up sorted rows. DuckDB sorts any amount within its limit, but GROUP BY can run out."""
+    last = pa.RecordBatch.from_pylist([], TALLIES)
+    for batch in filter(len, batches):
+        rows = pa.concat_batches([last, pa.record_batch(batch.columns, schema=TALLIES)])
+        columns = [column.to_numpy() for column in rows.columns]
+        keys, amounts = columns[:3], columns[3:]
+        first = np.flatnonzero(run_starts(*keys))
+        sums = [key[first] for key in keys] + [np.add.reduceat(each, first) for each in amounts]
+        rows = pa.record_batch(sums, schema=TALLIES)
+        yield rows[:-1]
+        last = rows[-1:]  # The next batch may hold more of it.
+    yield last
 
 
 @contextmanager
@@ -98,4 +141,5 @@ def open_tallier() -> Iterator[Tallier]:
         tempfile.TemporaryDirectory(prefix="roadlake-profile-") as folder,
         duckdb.connect(config={"temp_directory": folder, **_LIMITS}) as database,
     ):
+        database.execute("SET enable_progress_bar = false")  # It would go to standard output.
         yield Tallier(database, Path(folder))

@@ -17,10 +17,10 @@ from roadlake.catalog.schema_traffic import profile_files
 from roadlake.clock import DAY_MS, Period, day_of
 from roadlake.errors import ConflictError, DamagedFileError, MissingFileError
 from roadlake.maps.graph import RoadGraph
+from roadlake.settings.traffic import TrafficSettings
 from roadlake.speeds import stored
 from roadlake.speeds.measure import SPEEDS
 from roadlake.speeds.profile import fit_profile
-from roadlake.speeds.settings import TrafficSettings
 from roadlake.speeds.stored import DAY, ROADS, TALLIES, StoredProfile
 from roadlake.speeds.tallies import open_tallier
 from roadlake.speeds.week import slots_of, zone_of
@@ -75,7 +75,7 @@ class _Training:
         same = {day for day, state in known.items() if self._days.get(day) == state}
         with open_tallier() as tallier:
             folder = tallier.folder
-            plus = [self._fetch(old.file(TALLIES), folder)] if same else []
+            earlier = self._fetch(old.file(TALLIES), folder) if same else None
             minus = [self._fetch(old.file(DAY, d), folder) for d in known if same and d not in same]
             made: dict[Place, Path] = {}
             for day in sorted(self._days.keys() - same):
@@ -83,7 +83,7 @@ class _Training:
                 tallier.tally(self._speeds(day, zone), made[DAY, day])
                 log.info("Read the speeds of %s for the profile", day_of(day))
             total, roads = folder / "tallies.parquet", folder / "roads.parquet"
-            tallier.add_up([*plus, *made.values()], minus, total)
+            tallier.add_up(earlier, list(made.values()), minus, total)
             spread = tallier.spread(total)
             driven = fit_profile(self._graph, zone, spread, lambda: pa.OSFile(str(total)))
             pq.write_table(driven, roads, compression="zstd", write_page_checksum=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from roadlake.clock import to_ms
 from roadlake.errors import SettingsError
 from roadlake.speeds.borrowing import trust
 from roadlake.speeds.stored import TALLIES, stored_profile
+from roadlake.speeds.tallies import open_tallier
 from roadlake.speeds.week import slots_of
 from tests.support import needs
 from tests.support.projects import drive
@@ -162,3 +164,24 @@ def test_shuttle_trips_of_unseen_days_are_predicted_better_than_by_simple_rules(
     chicago = needs.shared("data/osm/chicago-derived.osm.pbf")
 
     assert_beats_both_rules(held_out_errors(tmp_path, chicago, fixes, 0.7))
+
+
+def test_tallies_of_many_batches_add_up_and_can_be_taken_out_again(tmp_path):
+    rng, count = np.random.default_rng(0), 120_000
+    ones = np.ones(count, np.int32)
+
+    def day(name):
+        speeds = {"segment": rng.integers(0, 50, count), "slot": rng.integers(0, 672, count)}
+        speeds |= {"distance_m": 100.0 * ones, "duration_s": rng.uniform(5, 50, count)}
+        tallier.tally([pa.table(speeds | {"traversals": ones, "vehicles": ones})], tmp_path / name)
+        return tmp_path / name
+
+    with open_tallier() as tallier:
+        first, second = day("first"), day("second")
+        tallier.add_up(first, [second], [], tmp_path / "both")
+        tallier.add_up(tmp_path / "both", [], [first], tmp_path / "rest")
+
+    both = pq.read_table(tmp_path / "both").to_pandas()
+    assert both.groupby("axis")["traversals"].sum().tolist() == [2 * count] * 3
+    assert not both.duplicated(["axis", "bin", "segment"]).any()
+    assert pq.read_table(tmp_path / "rest") == pq.read_table(second)
