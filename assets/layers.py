@@ -8,6 +8,7 @@ import dagster as dg
 from assets.checks import accounted_for, nothing_lost
 from assets.herd import is_at_once, names_of, shown
 from assets.partitions import cell_key, cell_of, cells_of, span_of, tiles_of
+from assets.shards import shard_of
 from resources.project import ProjectResource
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to
 from roadlake.archive.landing import Landed, land
@@ -15,6 +16,7 @@ from roadlake.archive.layer import Layer
 from roadlake.archive.totals import totals
 from roadlake.herd.cells import cells_to_describe, describe_cells
 from roadlake.settings.layers import LayerSettings
+from roadlake.shards import WHOLE
 
 # A run that reported more would hold up the next landing. The sensor asks again for the rest.
 _CELLS_PER_RUN = 1000
@@ -35,10 +37,14 @@ def landing_asset(name: str, settings: LayerSettings) -> dg.AssetsDefinition:
             for check in (accounted_for, nothing_lost)
         ],
     )
-    def landing(project: ProjectResource) -> dg.MaterializeResult:
+    def landing(
+        context: dg.AssetExecutionContext, project: ProjectResource
+    ) -> dg.MaterializeResult:
         with project.open() as opened:
-            layer = opened.layer(name)
-            landed = land(layer, opened.kafka) if opened.is_streamed(name) else Landed()
+            layer, shard = opened.layer(name), shard_of(context) or WHOLE
+            landed = (
+                land(layer, opened.kafka, shard=shard) if opened.is_streamed(name) else Landed()
+            )
             counted, now_ms = totals(layer), layer.lake.catalog.now_ms()
         return dg.MaterializeResult(
             data_version=dg.DataVersion(f"{counted.read}-{counted.removed}"),

@@ -1,5 +1,6 @@
 """The day assets that turn fixes into matches, speeds and PostGIS rows."""
 
+import socket
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, cast
@@ -9,11 +10,13 @@ import dagster as dg
 from assets.checks import plausible_speeds, share_matched
 from assets.maps import base_map
 from assets.partitions import day_period
+from assets.shards import RECIPE_TAG, shard_of
 from assets.traffic import map_metadata
 from resources.project import ProjectResource
 from roadlake.catalog.result_sets import Scope, Stage
 from roadlake.catalog.results import Results
 from roadlake.clock import Period, to_ms
+from roadlake.errors import SettingsError
 from roadlake.project import Project
 
 #: Limits a run to live windows or to a backlog. A run started by hand does both.
@@ -41,7 +44,10 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
         """One row per unbroken path of a vehicle within a window."""
         with _open(project, context) as opened:
             opened.maps.require_active()
-            windows = opened.matches.refresh(_period(context))
+            windows = 0
+            if shard := shard_of(context):
+                opened.result_sets.shard = shard
+                windows = opened.matches.refresh(_period(context))
             return _result(context, opened, "matched", windows, _of_matches, share_matched)
 
     @dg.asset(
@@ -77,7 +83,14 @@ def _check_spec(check: Callable[..., dg.AssetCheckResult], asset: str) -> dg.Ass
 
 def _open(resource: ProjectResource, context: dg.AssetExecutionContext) -> Project:
     project = resource.open()
-    project.result_sets.scope = cast(Scope, context.run.tags.get(SCOPE_TAG, "all"))
+    sets, tags = project.result_sets, context.run.tags
+    sets.scope = cast(Scope, tags.get(SCOPE_TAG, "all"))
+    # Each machine would begin a result set for its own settings, and remove the other's.
+    if tags.get(RECIPE_TAG, sets.recipe_id) != sets.recipe_id:
+        raise SettingsError(
+            f"The worker on {socket.gethostname()} has other `matching` settings, or another "
+            "release, than `roadlake up`.\nNothing was changed. Give it the same roadlake.yaml."
+        )
     return project
 
 

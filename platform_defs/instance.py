@@ -1,17 +1,23 @@
 """A project's Dagster instance, which `roadlake up` and `roadlake run` share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import dagster as dg
 import psutil
+import sqlalchemy as sa
+import yaml
 from filelock import FileLock
 
 from assets.layers import instance_id
+from platform_defs.shared_instance import shared_settings
+from roadlake.errors import ServiceError
 from roadlake.project import Project
 from roadlake.storage.local import LocalStorage
 from sensors.failures import cause_of, has_recovered, recent_failures
-from sensors.watch import unfinished_runs
+from sensors.watch import TASK_TAG, unfinished_runs
 
 PROCESS_TAG = "roadlake/process"
 #: The folder that holds our packages.
@@ -22,23 +28,49 @@ def dagster_home(project: Project) -> Path:
     return project.state_folder / "dagster"
 
 
-def open_instance(project: Project) -> dg.DagsterInstance:
+def prepare_home(project: Project) -> Path:
+    """Write `dagster.yaml`, and put the secrets that it names into the environment."""
     home = dagster_home(project)
     home.mkdir(parents=True, exist_ok=True)
     # A wheel carries the file inside this package; a checkout has it at the top.
-    ours = next(
-        path
+    content = next(
+        path.read_bytes()
         for folder in (Path(__file__).parent, INSTALL_FOLDER)
         if (path := folder / "dagster.yaml").exists()
     )
-    # Two processes that create Dagster's tables at once would fail.
-    with FileLock(home / "setup.lock"):
-        if not (copy := home / "dagster.yaml").exists() or copy.read_bytes() != ours.read_bytes():
-            LocalStorage(home).write(copy.name, ours.read_bytes())
-        instance = dg.DagsterInstance.from_config(str(home))
-        instance_id(instance)
-        instance.all_asset_keys()
-        return instance
+    if shared := shared_settings(project, home):
+        content = yaml.safe_dump(yaml.safe_load(content) | shared).encode()
+    if not (copy := home / "dagster.yaml").exists() or copy.read_bytes() != content:
+        LocalStorage(home).write(copy.name, content)
+    return home
+
+
+@contextmanager
+def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    home = prepare_home(project)
+    with _explaining_outage() if project.settings.dagster.database else nullcontext():
+        # Two processes that create Dagster's tables at once would fail.
+        with FileLock(home / "setup.lock"):
+            instance = dg.DagsterInstance.from_config(str(home))
+            instance_id(instance)
+            instance.all_asset_keys()
+        with instance:
+            yield instance
+
+
+@contextmanager
+def _explaining_outage() -> Iterator[None]:
+    from dagster_postgres.utils import DagsterPostgresException  # Slow to import.
+
+    try:
+        yield
+    except (DagsterPostgresException, sa.exc.OperationalError, sa.exc.ProgrammingError) as error:
+        failure = error if isinstance(error, sa.exc.DBAPIError) else error.__cause__
+        cause = str(getattr(failure, "orig", error)).strip().partition("\n")[0]
+        raise ServiceError(
+            f"Dagster's database failed: {cause}\n"
+            "No data is lost. Check the database and the `dagster.database` setting."
+        ) from None
 
 
 def process_mark(pid: int | None = None) -> str:
@@ -50,7 +82,8 @@ def process_mark(pid: int | None = None) -> str:
 def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
     """Call it while no daemon runs. What the runs left undone is still due in the catalog."""
     for run in unfinished_runs(instance):
-        if not _is_alive(run.tags.get(PROCESS_TAG)):
+        # Runs on workers do not need the daemon, and may well be alive.
+        if TASK_TAG not in run.tags and not _is_alive(run.tags.get(PROCESS_TAG)):
             instance.report_run_failed(run, "Its process ended before the run did.")
 
 

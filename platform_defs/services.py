@@ -1,5 +1,6 @@
 """Run Dagster's UI and daemon for a project, and leave no process behind: `roadlake up`."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -15,8 +16,11 @@ from filelock import FileLock, Timeout
 
 from assets.partitions import days_of
 from platform_defs.instance import INSTALL_FOLDER, dagster_home, fail_abandoned_runs, open_instance
+from platform_defs.lost_runs import LostRuns
 from roadlake.errors import ServiceError
 from roadlake.project import Project
+
+log = logging.getLogger(__name__)
 
 _LOOPBACK = "127.0.0.1"
 
@@ -28,6 +32,9 @@ class DagsterServices:
         self._project, self._port = project, port
         self._home = dagster_home(project)
         self._descendants: set[psutil.Process] = set()
+        self._is_shared = bool(project.settings.dagster.database)
+        self._lost_runs = LostRuns()
+        self._has_answered = False
         self.url = f"http://{_LOOPBACK}:{port}"
         self.log_path = self._home / "services.log"
 
@@ -54,9 +61,16 @@ class DagsterServices:
     def is_ready(self) -> bool:
         self.watch()
         try:
-            return httpx.get(f"{self.url}/server_info", trust_env=False).is_success
+            self._has_answered = httpx.get(f"{self.url}/server_info", trust_env=False).is_success
         except httpx.TransportError:
             return False
+        return self._has_answered
+
+    def fail_lost_runs(self) -> None:
+        """Call it regularly."""
+        if self._is_shared:
+            with open_instance(self._project) as instance:
+                self._lost_runs.fail(instance, {process.pid for process in self._descendants})
 
     def reload_if_changed(self) -> None:
         """Definitions are fixed when they load, but older days and new layers can arrive later."""
@@ -85,21 +99,27 @@ class DagsterServices:
         command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(workspace)]
         command += ["--host", _LOOPBACK, "--port", str(self._port), "--log-level", "warning"]
         ours = {"DAGSTER_HOME": str(self._home), "ROADLAKE_PROJECT": str(self._project.folder)}
-        with self.log_path.open("wb") as log:
+        with self.log_path.open("ab" if self._has_answered else "wb") as output:
             return subprocess.Popen(
                 command,
                 cwd=self._home,
                 env=os.environ | ours,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
             )
 
     def watch(self) -> None:
         """Call it regularly."""
         self._remember_descendants()
-        if self._process.poll() is not None:
+        if self._process.poll() is None:
+            return
+        if not (self._is_shared and self._has_answered):
             raise ServiceError(f"Dagster stopped by itself. {self.log_path} says why.")
+        # An outage of its database can stop it, and the workers depend on its return.
+        log.warning("Dagster stopped, and is started again. %s says why.", self.log_path)
+        self._stop()
+        self._process = self._start()
 
     def _remember_descendants(self) -> None:
         """Once a parent has ended, its children can no longer be found through it."""

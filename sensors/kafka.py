@@ -6,7 +6,8 @@ from typing import Any
 import dagster as dg
 
 from assets.layers import waiting_cells
-from roadlake.archive.progress import landing_is_due
+from assets.shards import SHARD_TAG
+from roadlake.archive.progress import landing_is_due, shards_to_land
 from roadlake.errors import RoadlakeError
 from sensors.herd import pacing
 from sensors.watch import Moment, Watch, Work
@@ -15,12 +16,19 @@ from sensors.watch import Moment, Watch, Work
 def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
     cell_assets = dg.AssetKey([name, "archive"]), dg.AssetKey([name, "manifests"])
 
+    landing = (dg.AssetKey([name, "landing"]),)
+
     def find(now: Moment) -> Iterator[Work]:
         """Compares the topic's watermarks with the catalog. It never consumes."""
         layer, is_streamed = now.project.layer(name), now.project.is_streamed(name)
         cells_wait = any(waiting_cells(layer, days, now.instance, now.is_last_chance))
         try:
-            if is_streamed and landing_is_due(layer, now.project.kafka, not now.is_last_chance):
+            if is_streamed and now.has_workers:
+                total = now.project.settings.dagster.shards
+                for shard in shards_to_land(layer, now.project.kafka, True, total):
+                    lane, tags = f"{job.name} {shard}", ((SHARD_TAG, str(shard)),)
+                    yield Work(job.name, lane, assets=landing, tags=tags, on_worker=True)
+            elif is_streamed and landing_is_due(layer, now.project.kafka, not now.is_last_chance):
                 yield Work(job.name, lane=job.name, tags=pacing(now))
                 return
         except RoadlakeError:

@@ -9,6 +9,7 @@ from assets.maps import base_map, comparison_version, map_comparison, successor
 from assets.partitions import day_key, span_of
 from assets.roads import SCOPE_TAG
 from roadlake.clock import DAY_MS
+from sensors.lanes import shared_days
 from sensors.watch import Moment, Watch, Work, newest_version
 
 # A run shows its days as done only when it ends, so short ones show progress.
@@ -37,6 +38,10 @@ def rematch_watch(day_job: Any, compare_job: Any, days: dg.DailyPartitionsDefini
             return
         due = project.result_sets.due_days("backlog", ready=True)
         waiting = [day for day in due if known.start <= day < known.end]
+        if waiting and now.has_workers:
+            # The comparison has no lane in common with these, so it is held back here.
+            yield from shared_days(now, day_job.name, days, "backlog", lambda _: "rematch")
+            return
         while waiting:
             run = [
                 day for day in waiting[:_DAYS_PER_RUN] if day > waiting[0] - _DAYS_PER_RUN * DAY_MS

@@ -11,11 +11,16 @@ from typing import Any
 
 import dagster as dg
 
+from assets.shards import SHARD_TAG
 from resources.project import ProjectResource
 from roadlake.project import Project
 
 LANE_TAG = "roadlake/lane"
 WORK_TAG = "roadlake/work"
+#: Only runs that leave nothing on the local disk may carry it.
+WORKER_TAG = "roadlake/on_worker"
+#: Celery's launcher adds it to the runs that it has sent.
+TASK_TAG = "dagster-celery/task_id"
 
 _FIRST_RETRY_S = 5
 _LONGEST_WAIT_S = 120
@@ -41,10 +46,12 @@ class Work:
     #: `roadlake run` does other work once, since a live topic would keep it going for ever.
     until_done: bool = False
     tags: tuple[tuple[str, str], ...] = ()
+    on_worker: bool = False
 
     @property
     def name(self) -> str:
-        return "/".join(filter(None, [self.job, self.partition, self.last_partition]))
+        shard = dict(self.tags).get(SHARD_TAG)
+        return "/".join(filter(None, [self.job, self.partition, self.last_partition, shard]))
 
     @property
     def partition_key(self) -> str | None:
@@ -52,7 +59,7 @@ class Work:
 
     @property
     def run_tags(self) -> dict[str, str]:
-        tags = dict(self.tags)
+        tags = dict(self.tags) | ({WORKER_TAG: "true"} if self.on_worker else {})
         if self.partition and self.last_partition:
             tags["dagster/asset_partition_range_start"] = self.partition
             tags["dagster/asset_partition_range_end"] = self.last_partition
@@ -65,6 +72,11 @@ class Moment:
     instance: dg.DagsterInstance
     #: True under `roadlake run`, which cannot come back later.
     is_last_chance: bool
+
+    @property
+    def has_workers(self) -> bool:
+        """`roadlake run` does all in its own process, whatever the settings say."""
+        return bool(self.project.settings.dagster.workers) and not self.is_last_chance
 
 
 @dataclass(frozen=True)

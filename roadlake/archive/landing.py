@@ -16,6 +16,7 @@ from roadlake.archive.progress import (
     stored_progress,
 )
 from roadlake.errors import ConflictError
+from roadlake.shards import WHOLE, Shard
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.reader import Fetched, OffsetRefusedError, Reader
 from roadlake.streams.topic import TopicState
@@ -41,8 +42,8 @@ class Landed:
         self.reasons = Counter(dict(self.reasons.most_common(100)))
 
 
-def land(layer: Layer, kafka: Kafka, batch_rows: int = BATCH_ROWS) -> Landed:
-    """Archive all that the topic holds now. Safe to kill, and to run twice at once."""
+def land(layer: Layer, kafka: Kafka, batch_rows: int = BATCH_ROWS, shard: Shard = WHOLE) -> Landed:
+    """Archive all that the shard's partitions hold now. Safe to kill, and to run twice at once."""
     with layer.lake.catalog.read() as tx:
         layer.check_writable(tx)
     landed = Landed()
@@ -50,7 +51,8 @@ def land(layer: Layer, kafka: Kafka, batch_rows: int = BATCH_ROWS) -> Landed:
     while True:
         try:
             with _reader(layer, kafka) as reader:
-                _land(layer, kafka, reader, batch_rows, refused[-1:], landed)
+                progress, topic = _resume(layer, kafka, reader, refused[-1:])
+                _land(layer, reader, progress, topic, shard, batch_rows, landed)
             return landed
         except ConflictError:
             log.info("%s: another writer was first; going on from where it got to", layer.name)
@@ -80,11 +82,20 @@ def _resume(
 
 
 def _land(
-    layer: Layer, kafka: Kafka, reader: Reader, batch_rows: int, refused: list[int], landed: Landed
+    layer: Layer,
+    reader: Reader,
+    progress: Progress,
+    topic: TopicState,
+    shard: Shard,
+    batch_rows: int,
+    landed: Landed,
 ) -> None:
-    progress, topic = _resume(layer, kafka, reader, refused)
+    # A beginning or an incident is committed for all partitions, by whichever shard is first.
     if progress.incidents or any(at.batch is None for at in progress.positions.values()):
         _archive(layer, progress, topic, Fetched(next_offsets=progress.starts), landed)
+    progress = progress.of(shard)
+    if not progress.positions:
+        return
     for fetched in reader.batches(progress.source.source, progress.starts, batch_rows):
         # A busy topic never ends, so stop one batch past the ends that it had at the start.
         is_last = progress.lag(topic) == 0

@@ -7,6 +7,7 @@ from roadlake.archive.batch import Incident, Move, Source
 from roadlake.archive.layer import Layer
 from roadlake.catalog.schema import positions, sources
 from roadlake.settings.base import milliseconds
+from roadlake.shards import WHOLE, Shard, shards_of
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.reader import Reader
 from roadlake.streams.topic import TopicState, describe_topic
@@ -33,6 +34,11 @@ class Progress:
     source: Source
     positions: dict[int, Position]
     incidents: list[Incident] = field(default_factory=list)
+    shard: Shard = WHOLE
+
+    def of(self, shard: Shard) -> "Progress":
+        ours = {p: at for p, at in self.positions.items() if shard.holds(p)}
+        return replace(self, positions=ours, shard=shard)
 
     @property
     def starts(self) -> dict[int, int]:
@@ -44,6 +50,7 @@ class Progress:
         return sum(
             max(0, end - max(topic.lows[partition], self._next_offset(partition)))
             for partition, end in topic.ends.items()
+            if self.shard.holds(partition)
         )
 
     def is_broken_by(self, topic: TopicState) -> bool:
@@ -97,12 +104,21 @@ def next_generation(topic_name: str, topic: TopicState, before: Source | None) -
 
 
 def landing_is_due(layer: Layer, kafka: Kafka, wait_for_flush: bool) -> bool:
+    return bool(shards_to_land(layer, kafka, wait_for_flush, 1))
+
+
+def shards_to_land(layer: Layer, kafka: Kafka, wait_for_flush: bool, total: int) -> list[Shard]:
     """Compares the topic's watermarks with the catalog, and consumes nothing."""
     progress = stored_progress(layer)
     topic = describe_topic(kafka, str(layer.settings.topic))
     if progress is None or progress.is_broken_by(topic) or progress.is_behind_retention(topic):
-        return True
-    last_flush = max(position.moved_at for position in progress.positions.values())
+        return shards_of(total)[: len(topic.ends)]
+    shares = map(progress.of, shards_of(total))
+    return [share.shard for share in shares if _has_waited(layer, share, topic, wait_for_flush)]
+
+
+def _has_waited(layer: Layer, progress: Progress, topic: TopicState, wait_for_flush: bool) -> bool:
+    last_flush = max((position.moved_at for position in progress.positions.values()), default=0)
     flush_passed = layer.lake.catalog.now_ms() - last_flush >= milliseconds(layer.settings.flush)
     return progress.lag(topic) >= (1 if flush_passed or not wait_for_flush else BATCH_ROWS)
 

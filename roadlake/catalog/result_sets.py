@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,9 +11,11 @@ import sqlalchemy as sa
 from roadlake.catalog.database import get_fact, set_fact
 from roadlake.catalog.lake import Lake, is_live
 from roadlake.catalog.schema import files, metadata, result_sets, unfinished, windows
+from roadlake.catalog.shard_results import lacks
 from roadlake.catalog.windows import incomplete, is_ready, open_history, reopen_all
 from roadlake.clock import DAY_MS, Period
 from roadlake.errors import ConflictError, SettingsError
+from roadlake.shards import WHOLE, Shard
 
 Stage = Literal["matched", "measured", "loaded"]
 #: The counter that each stage reads.
@@ -53,10 +56,18 @@ class ResultSet(Recipe):
     def recipe(self) -> Recipe:
         return Recipe(self.layer, self.settings, self.window_ms, self.before_ms, self.after_ms)
 
+    def share_for(self, shard: Shard) -> Shard | None:
+        """OSRM's server does the work, so the first shard takes all of its vehicles."""
+        if self.settings["engine"] == "builtin":
+            return shard
+        return None if shard.number else WHOLE
+
 
 class ResultSets:
     #: The windows that count as due. Live runs leave backlogs to runs of their own.
     scope: Scope = "all"
+    #: The vehicles that are matched.
+    shard: Shard = WHOLE
 
     def __init__(self, lake: Lake, recipe: Recipe, lateness_ms: int) -> None:
         self.lake = lake
@@ -184,7 +195,7 @@ class ResultSets:
         counter = windows.c[STAGE_INPUTS[stage]]
         due = self._due(result_set, period, self.scope).where(windows.c[stage] != counter)
         if stage == "matched":
-            due = due.where(windows.c.retry_at <= self.lake.catalog.now_ms())
+            due = due.where(self._to_match(result_set, self.shard))
         if sealed is not None:
             due = due.where(windows.c.sealed == sealed)
         with self.lake.catalog.read() as tx:
@@ -199,9 +210,30 @@ class ResultSets:
         `ready` leaves out those that wait for their next try.
         """
         wanted = is_ready(self.lake.catalog.now_ms()) if ready else sa.true()
+        return self._days(scope, lambda _: wanted, only)
+
+    def days_to_match(self, scope: Scope, shard: Shard) -> dict[int, int]:
+        return self._days(scope, lambda each: self._to_match(each, shard))
+
+    def days_to_finish(self, scope: Scope) -> dict[int, int]:
+        """Those with matches that are yet to be measured or loaded."""
+        return self._days(scope, lambda _: windows.c.loaded != windows.c.matched)
+
+    def _to_match(self, result_set: ResultSet, shard: Shard) -> sa.ColumnElement[bool]:
+        if (share := result_set.share_for(shard)) is None:
+            return sa.false()
+        due = windows.c.matched != windows.c.changes if share == WHOLE else lacks(share)
+        return due & (windows.c.retry_at <= self.lake.catalog.now_ms())
+
+    def _days(
+        self,
+        scope: Scope,
+        wanted: Callable[[ResultSet], sa.ColumnElement[bool]],
+        only: ResultSet | None = None,
+    ) -> dict[int, int]:
         days: dict[int, int] = {}
         for result_set in [only] if only else self.all():
-            due = self._due(result_set, Period(), scope).where(wanted).subquery()
+            due = self._due(result_set, Period(), scope).where(wanted(result_set)).subquery()
             day = (due.c.start - (due.c.start % DAY_MS + DAY_MS) % DAY_MS).label("day")
             with self.lake.catalog.read() as tx:
                 for start, count in tx.execute(sa.select(day, sa.func.count()).group_by("day")):
@@ -226,6 +258,10 @@ class ResultSets:
     def _first_not_due(self, recipe: Recipe) -> int:
         wait_ms = recipe.window_ms + recipe.after_ms + self._lateness_ms
         return self.lake.catalog.now_ms() - wait_ms + 1
+
+    @property
+    def recipe_id(self) -> str:
+        return self._id_for("")
 
     def _id_for(self, map_id: str) -> str:
         described = json.dumps([map_id, vars(self._recipe)], sort_keys=True)

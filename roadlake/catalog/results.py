@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,10 +16,12 @@ import sqlalchemy as sa
 from roadlake.catalog.database import in_chunks, insert_rows
 from roadlake.catalog.lake import Lake, Slot, is_live, new_slot
 from roadlake.catalog.result_sets import ResultSet, Stage
-from roadlake.catalog.schema import files, results, windows
+from roadlake.catalog.schema import files, results, shard_results, windows
+from roadlake.catalog.shard_results import discard, hand_in, overtaken
 from roadlake.clock import DAY_MS, Period, day_of
 from roadlake.errors import ConflictError
 from roadlake.fixes import UTC_TIME
+from roadlake.shards import Shard
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +93,37 @@ class Results:
                     insert_rows(tx, results, [row for row in rows if row["start"] in won])
                 self._drop_unused(tx, replaced | {file.id for file in written.values()})
 
+    def store_shard(
+        self, shard: Shard, start: int, counter: int, products: dict[str, Product]
+    ) -> None:
+        """Keep a shard's matches of one window. Those of its last shard replace the window's."""
+        slots = {kind: self._slot(kind, start) for kind in products if len(products[kind].table)}
+        rows: dict[str, dict[str, Any]] = {
+            kind: {"kind": kind, "counter": counter, "file_id": None, "totals": None}
+            for kind in products
+        }
+        with self._lake.staging(list(slots.values())):
+            written = []
+            for kind, slot in slots.items():
+                table = products[kind].table
+                written.append(self._lake.write(slot, _parquet(table), len(table)))
+                rows[kind].update(file_id=slot.id, totals=_totals_by_window(products[kind])[start])
+            with self._lake.catalog.write() as tx:
+                for file in written:
+                    self._lake.publish(tx, file)
+                if done := hand_in(tx, self._lake, self._set.id, start, shard, [*rows.values()]):
+                    self._take_over(tx, start, done)
+
+    def _take_over(self, tx: sa.Connection, start: int, shards: list[sa.Row[Any]]) -> None:
+        filled = [row for row in shards if row.file_id]
+        file_ids = {row.file_id for row in filled}
+        # Late fixes may have come between two shards. The window then stays due.
+        if self._advance(tx, "matched", start, min(row.counter for row in shards)):
+            file_ids |= self._forget(tx, {row.kind for row in shards}, {start})
+            names = results.c.keys()
+            insert_rows(tx, results, [{n: getattr(row, n) for n in names} for row in filled])
+        self._drop_unused(tx, file_ids)
+
     def amend(self, kind: str, file_id: str, product: Product) -> None:
         """Replace a file of matches by some of its rows, and make the later stages due."""
         with self._lake.catalog.read() as tx:
@@ -99,6 +133,9 @@ class Results:
             file = self._lake.write(slot, _parquet(product.table), len(product.table))
             with self._lake.catalog.write() as tx:
                 self._lake.drop(tx, [file_id])
+                # A shard's file may be among them. It is simply matched again.
+                tx.execute(shard_results.update().filter_by(file_id=file_id).values(file_id=None))
+                discard(tx, self._lake, shard_results.c.result_set == self._set.id)
                 self._lake.publish(tx, file)
                 old = results.delete().filter_by(file_id=file_id).returning(results.c.start)
                 starts = tx.scalars(old).all()
@@ -185,6 +222,8 @@ class Results:
 
     def compact(self, since_ms: int) -> int:
         """Merge the small files of days that got one since then; returns how many fewer."""
+        with self._lake.catalog.write() as tx:
+            discard(tx, self._lake, overtaken)
         recent = sa.select(files.c.id).where(is_live, files.c.state_since >= since_ms)
         changed = sa.select(results.c.kind, results.c.start).where(results.c.file_id.in_(recent))
         with self._lake.catalog.read() as tx:
@@ -229,9 +268,14 @@ class Results:
                 # A window that was replaced meanwhile no longer names its old file, and stays.
                 old = [part.file_id for part in parts]
                 self._lake.drop(tx, old)
+                totals: dict[int, Counter[str]] = defaultdict(Counter)
                 for chunk in in_chunks(old):
-                    moved = results.update().where(results.c.file_id.in_(chunk))
-                    tx.execute(moved.values(file_id=merged.id))
+                    moved = results.delete().where(results.c.file_id.in_(chunk))
+                    for start, sums in tx.execute(moved.returning(*results.c["start", "totals"])):
+                        totals[start].update(sums)  # A window's shards become one row.
+                place = {"result_set": self._set.id, "kind": kind, "file_id": merged.id}
+                rows = [place | {"start": s, "totals": dict(t)} for s, t in totals.items()]
+                insert_rows(tx, results, rows)
         log.info("Merged %d files of %s", len(parts), kind)
         return len(parts) - 1
 

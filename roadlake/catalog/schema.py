@@ -215,3 +215,17 @@ results = Table(
     Column("totals", JSON, nullable=False),
     Index("roadlake_results_by_file", "file_id"),
 )
+
+# What a shard has matched of a window whose other shards are not done yet. Each file holds one
+# window, and moves to `results` as it is. A table without rows has no file.
+shard_results = Table(
+    "roadlake_shard_results",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("shard", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("counter", BigInteger, nullable=False),
+    Column("file_id", Text),
+    Column("totals", JSON),
+)

@@ -1,6 +1,7 @@
 """Keep a project's matched traces up to date with its archive."""
 
 import logging
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,6 +25,7 @@ from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Match
 from roadlake.matching.trace_keys import TraceKeys, among
 from roadlake.rows import Rows
 from roadlake.settings.matching import MatchingSettings
+from roadlake.shards import WHOLE, Shard
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +82,9 @@ class MatchedTraces:
         return self.match_fixes(result_set, self.fixes_for(result_set, starts), starts)
 
     def fixes_for(self, result_set: ResultSet, starts: list[int]) -> pa.Table:
-        return read_fixes(self.layer(result_set.layer), _minutes_read(result_set, starts))
+        fixes = read_fixes(self.layer(result_set.layer), _minutes_read(result_set, starts))
+        shard = self._shard(result_set)
+        return fixes if shard == WHOLE else _of_vehicles_in(shard, fixes)
 
     def match_fixes(
         self,
@@ -105,6 +109,9 @@ class MatchedTraces:
             results.read_windows("pieces", starts, PIECES),
             results.read_windows("fixes", starts, MATCHED_FIXES),
         )
+
+    def _shard(self, result_set: ResultSet) -> Shard:
+        return result_set.share_for(self.sets.shard) or WHOLE
 
     def _refresh_portion(self, result_set: ResultSet, counters: dict[int, int]) -> None:
         with self.sets.lake.catalog.read() as tx:
@@ -139,7 +146,20 @@ class MatchedTraces:
                 for start, count in zip(starts, traces, strict=True):
                     reopen_failed(tx, result_set.id, start, counters[start], count, now_ms)
             log.warning("Traces that failed, and will be tried again: %d", sum(traces))
-        Results(self.sets.lake, result_set).store("matched", counters, products_of(matches))
+        results, shard = Results(self.sets.lake, result_set), self._shard(result_set)
+        if shard == WHOLE:
+            results.store("matched", counters, products_of(matches))
+            return
+        for start, counter in counters.items():
+            ours = (t.filter(pc.equal(t["window_start"].cast(pa.int64()), start)) for t in matches)
+            results.store_shard(shard, start, counter, products_of(Matches(*ours)))
+
+
+def _of_vehicles_in(shard: Shard, fixes: pa.Table) -> pa.Table:
+    """The hash must be the same on every machine and in every release."""
+    vehicles = pc.unique(fixes["vehicle_id"])
+    ours = [shard.holds(zlib.crc32(id.encode())) for id in vehicles.to_pylist()]
+    return fixes.filter(pc.is_in(fixes["vehicle_id"], vehicles.filter(pa.array(ours, pa.bool_()))))
 
 
 def _pieces_product(pieces: pa.Table) -> Product:

@@ -24,7 +24,9 @@ class DagsterSettings(Section):
     @field_validator("database")
     @classmethod
     def _check_database(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is not None and not re.match(r"postgres(ql)?://[^@]*@?[^@]*$", url.get_secret_value()):
+        if url is not None and not re.match(
+            r"postgres(ql)?://[^@]*@?[^@]*$", url.get_secret_value()
+        ):
             raise ValueError("must look like postgresql://user:password@host:5432/database")
         return url
 

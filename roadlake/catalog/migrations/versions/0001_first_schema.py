@@ -282,6 +282,17 @@ def upgrade() -> None:
     )
     op.create_index("roadlake_results_by_file", "roadlake_results", ["file_id"])
     op.create_table(
+        "roadlake_shard_results",
+        sa.Column("result_set", sa.Text(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("shard", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("counter", sa.BigInteger(), nullable=False),
+        sa.Column("file_id", sa.Text()),
+        sa.Column("totals", sa.JSON()),
+        sa.PrimaryKeyConstraint("result_set", "start", "shard", "kind"),
+    )
+    op.create_table(
         "roadlake_sources",
         sa.Column("layer", sa.Text(), nullable=False),
         sa.Column("source", sa.Text(), nullable=False),
