@@ -1,7 +1,6 @@
 """The manual's links, commands, settings and examples are true."""
 
 import re
-import shlex
 import shutil
 
 import pandas as pd
@@ -43,7 +42,7 @@ def test_the_readme_lists_every_page_and_the_commands_page_every_command():
 def test_every_command_and_option_that_a_page_names_exists(page):
     text = (needs.REPOSITORY / page).read_text()
     for line in re.findall(
-        r"(?m)(?:^|^\$ |`)roadlake ([a-z][^`\n#>&]*)",
+        r"(?m)(?:^|^\$ |`)roadlake ([a-z][^`\n#&]*)",
         "\n".join(
             [
                 *re.findall(r"`roadlake [^`\n]*`", text),
@@ -51,7 +50,7 @@ def test_every_command_and_option_that_a_page_names_exists(page):
             ]
         ),
     ):
-        command, words = typer.main.get_command(app), shlex.split(line.replace("\\", ""))
+        command, words = typer.main.get_command(app), line.replace("\\", "").split()
         while hasattr(command, "commands") and words:
             command = command.commands[words.pop(0).split("|")[0]]
         options = {name for parameter in command.params for name in parameter.opts}

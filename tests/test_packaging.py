@@ -1,4 +1,4 @@
-"""roadlake as people install it: outside the checkout, in a folder with an `assets.py` of theirs."""
+"""roadlake as people install it: outside the checkout, beside an `assets.py` of their own."""
 
 import shutil
 import subprocess
