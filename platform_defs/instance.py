@@ -1,5 +1,6 @@
 """A project's Dagster instance, which `roadlake up` and `roadlake run` share."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -62,6 +63,7 @@ def open_instance(project: Project) -> Iterator[dg.DagsterInstance]:
 def _explaining_outage() -> Iterator[None]:
     from dagster_postgres.utils import DagsterPostgresException  # Slow to import.
 
+    logging.getLogger().addFilter(_is_no_retry)
     try:
         yield
     except (DagsterPostgresException, sa.exc.OperationalError, sa.exc.ProgrammingError) as error:
@@ -71,6 +73,11 @@ def _explaining_outage() -> Iterator[None]:
             f"Dagster's database failed: {cause}\n"
             "No data is lost. Check the database and the `dagster.database` setting."
         ) from None
+
+
+def _is_no_retry(record: logging.LogRecord) -> bool:
+    """Dagster would print the driver's error at each of its tries."""
+    return not str(record.msg).startswith("Retrying failed database")
 
 
 def process_mark(pid: int | None = None) -> str:

@@ -1,5 +1,6 @@
 """A Celery worker that executes a project's runs: `roadlake worker`."""
 
+import logging
 import os
 import shutil
 import socket
@@ -32,17 +33,23 @@ def work(project: Project, slots: int) -> None:
     home, queue = prepare_home(project), queue_of(project)
     project.lake.catalog.close()  # A connection must not be shared with forked runs.
     os.environ.update(DAGSTER_HOME=str(home), ROADLAKE_PROJECT=str(project.folder))
+    logging.getLogger("roadlake").handlers.clear()  # Dagster shows each run's progress.
     for module in _PRELOADED:
         import_module(module)
-    from celery.signals import task_postrun
+    from celery.signals import task_postrun, task_prerun
     from dagster_celery.make_app import make_app
     from dagster_celery.tasks import create_execute_job_task
 
+    run_ids: list[str] = []
+
+    @task_prerun.connect(weak=False)
+    def note_run(kwargs: dict[str, Any], **_: object) -> None:
+        run_ids.append(kwargs["execute_job_args_packed"]["run_id"])
+
     @task_postrun.connect(weak=False)
-    def delete_local_logs(kwargs: dict[str, Any], **_: object) -> None:
+    def delete_local_logs(**_: object) -> None:
         """They are in the bucket now, and pruning does not come to this machine."""
-        run_id = kwargs["execute_job_args_packed"]["run_id"]
-        shutil.rmtree(home / "storage" / run_id, ignore_errors=True)
+        shutil.rmtree(home / "storage" / run_ids.pop(), ignore_errors=True)
 
     app = make_app({"broker": broker.get_secret_value(), "config_source": CELERY})
     create_execute_job_task(app)

@@ -90,6 +90,7 @@ def test_two_workers_rematch_like_one_process_though_one_is_killed(
         "roadlake.yaml",
         ".roadlake",
     }
+    assert "Traceback" not in cluster.programs["survivor"].output
     passwords = [re.search(r":(\w+)@", url)[1] for url in secrets.values()]
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert not [p for p in passwords if any(p.encode() in c for c in [*written, shown.encode()])]

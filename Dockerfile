@@ -1,0 +1,13 @@
+FROM python:3.11-slim-bookworm
+
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[workers]" \
+    && useradd --create-home --uid 1000 roadlake \
+    && install -d -o roadlake /project
+
+USER roadlake
+# The user cannot write beside the package, where Numba would keep the compiled matcher.
+ENV NUMBA_CACHE_DIR=/project/.roadlake/numba
+WORKDIR /project
+ENTRYPOINT ["roadlake"]
+CMD ["--help"]

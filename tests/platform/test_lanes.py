@@ -1,0 +1,104 @@
+"""How work is shared out among workers, and how runs that were lost are noticed."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import pytest
+from dagster._core.events import EngineEventData
+
+from assets.shards import RECIPE_TAG
+from platform_defs import lost_runs
+from platform_defs.definitions import assemble, definitions_of
+from platform_defs.instance import fail_abandoned_runs, open_instance
+from roadlake.errors import SettingsError
+from sensors.watch import TASK_TAG, Moment
+from tests.support.projects import LAST_WEEK, drive, import_fixes
+
+WORKERS = {"workers": "redis://127.0.0.1:1", "lanes": 2, "shards": 2}
+
+
+@pytest.fixture
+def project(new_project, town, town_graph, clock):
+    """With fixes on three days of last week, and in the last hour."""
+    project = new_project(dagster=WORKERS)
+    project.maps.add(town)
+    starts = [LAST_WEEK + timedelta(days=day) for day in range(3)]
+    for start in [*starts, datetime.now(UTC) - timedelta(minutes=30)]:
+        import_fixes(project, drive(town_graph, minutes=5, start=start).fixes)
+    return project
+
+
+def due(project, is_last_chance=False):
+    (watch,) = (watch for watch in assemble(project).watches if watch.name == "due_windows")
+    return list(watch.find(Moment(project, None, is_last_chance)))
+
+
+def execute(project, work, **tags):
+    job = definitions_of(project, assemble(project)).get_repository_def().get_job(work.job)
+    job.execute_in_process(
+        partition_key=work.partition, asset_selection=work.assets, tags=work.run_tags | tags
+    )
+
+
+def test_history_is_split_by_day_live_by_vehicle_and_the_geopackage_is_written_at_home(project):
+    matching = due(project)
+    lanes = {"history0 1/1", "history1 1/1", "live 1/2", "live 2/2"}
+    assert {work.lane for work in matching} == lanes
+    assert all(work.on_worker for work in matching)
+
+    for work in matching:
+        execute(project, work)
+    assert not project.geopackage.exists()
+    finishing = due(project)
+    assert {work.partition for work in finishing} == {work.partition for work in matching}
+    assert not any(work.on_worker for work in finishing)
+
+    for work in finishing:
+        execute(project, work)
+    assert project.geopackage.exists()
+    assert not due(project)
+
+
+def test_roadlake_run_does_all_in_its_own_process(project):
+    assert {work.lane for work in due(project, is_last_chance=True)} == {"history", "live"}
+
+
+def test_a_worker_with_other_matching_settings_changes_nothing(project, new_project):
+    work, before = due(project)[0], project.result_sets.all()
+    assert RECIPE_TAG in work.run_tags
+    stale = new_project(project.folder, dagster=WORKERS, matching={"window": "1 min"})
+
+    with pytest.raises(SettingsError, match=r"same roadlake\.yaml"):
+        execute(stale, work)
+
+    assert project.result_sets.all() == before
+
+
+def started_run(instance, **tags):
+    run = dg.DagsterRun("job", status=dg.DagsterRunStatus.STARTED, tags=tags)
+    return instance.add_run(run)
+
+
+def test_a_restart_of_up_leaves_the_runs_on_workers_alone(new_project):
+    with open_instance(new_project()) as instance:
+        runs = started_run(instance), started_run(instance, **{TASK_TAG: "task"})
+
+        fail_abandoned_runs(instance)
+
+        assert [instance.get_run_by_id(run.run_id).is_failure for run in runs] == [True, False]
+
+
+def test_a_run_that_died_unable_to_say_so_is_ended_after_a_while(new_project, monkeypatch):
+    with open_instance(new_project()) as instance:
+        runs, watcher = [started_run(instance) for _ in range(2)], lost_runs.LostRuns()
+        for run, pid in zip(runs, (os.getpid(), -1), strict=True):
+            instance.report_engine_event("Started", run, EngineEventData.in_process(pid))
+
+        def failures():
+            watcher.fail(instance, {os.getpid()})
+            return [instance.get_run_by_id(run.run_id).is_failure for run in runs]
+
+        assert failures() == [False, False]
+        monkeypatch.setattr(lost_runs, "_PATIENCE_S", 0)
+        assert failures() == [False, True]
