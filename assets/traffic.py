@@ -31,7 +31,13 @@ def speed_profiles(project: ProjectResource) -> dg.MaterializeResult:
         )
 
 
-@dg.asset(group_name="traffic", deps=[speed_profiles, "road_speeds"], kinds={"csv", "parquet"})
+@dg.asset(
+    group_name="traffic",
+    deps=[speed_profiles, "road_speeds"],
+    kinds={"csv", "parquet"},
+    # First, so that routers get their speeds while PostGIS is down.
+    op_tags={"dagster/priority": 1},
+)
 def speed_exports(project: ProjectResource) -> dg.MaterializeResult:
     """The traffic graph of this moment as files. OSRM's has one row per pair of nodes."""
     with project.open() as opened:

@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
+from roadlake.catalog.database import get_fact, set_fact
 from roadlake.catalog.result_sets import ResultSet
 from roadlake.clock import MINUTE_MS, to_datetime
 from roadlake.errors import ServiceError
@@ -26,6 +27,7 @@ EXPORTS, CURRENT, ABOUT = "exports", "current", "about.json"
 MINUTES_AHEAD = (0, 15, 30, 45, 60)
 
 _REFRESH_S = 300
+_LOADED_FACT = "traffic_loaded"
 
 
 def prepare_switch(project: Project, result_set: ResultSet) -> None:
@@ -88,11 +90,15 @@ def load(project: Project, result_set: ResultSet) -> int:
         return 0
     from roadlake.postgis.traffic import replace_traffic
 
-    now = project.lake.catalog.now_ms()
+    inputs, now = _inputs(project, result_set), project.lake.catalog.now_ms()
     times = [now + minutes * MINUTE_MS for minutes in MINUTES_AHEAD]
     forecasts = zip(MINUTES_AHEAD, project.speeds.model(result_set).forecasts(times), strict=True)
     sets = [each.id for each in project.result_sets.all()]
-    return replace_traffic(url.get_secret_value(), project.id, result_set.id, forecasts, sets)
+    rows = replace_traffic(url.get_secret_value(), project.id, result_set.id, forecasts, sets)
+    if result_set.active:
+        with project.lake.catalog.write() as tx:
+            set_fact(tx, _LOADED_FACT, inputs)
+    return rows
 
 
 def export_folder(project: Project, result_set: ResultSet) -> Path:
@@ -114,6 +120,12 @@ def is_exported(project: Project, result_set: ResultSet) -> bool:
     return about.get("inputs") == _inputs(project, result_set)
 
 
+def is_loaded(project: Project, active: ResultSet) -> bool:
+    with project.lake.catalog.read() as tx:
+        loaded = get_fact(tx, _LOADED_FACT)
+    return not project.settings.postgis or loaded == _inputs(project, active)
+
+
 def points_at(project: Project, result_set: ResultSet) -> bool:
     current = project.folder / EXPORTS / CURRENT
     return current.resolve() == export_folder(project, result_set).resolve()
@@ -125,7 +137,7 @@ def has_aged(project: Project, result_set: ResultSet) -> bool:
 
 def _inputs(project: Project, result_set: ResultSet) -> str:
     profile = stored_profile(project.result_sets, result_set).id
-    described = f"{profile} {project.settings.traffic.exports} {bool(project.settings.postgis)}"
+    described = f"{profile} {project.settings.traffic.exports}"
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 
 

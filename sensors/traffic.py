@@ -25,9 +25,8 @@ def traffic_watches(train_job: Any, publish_job: Any) -> list[Watch]:
             yield train
         if not any(traffic.has_speeds(project, each) for each in sets):
             return
-        if not traffic.points_at(project, sets[0]) or not all(
-            traffic.is_exported(project, each) for each in sets
-        ):
+        is_shown = traffic.points_at(project, sets[0]) and traffic.is_loaded(project, sets[0])
+        if not is_shown or not all(traffic.is_exported(project, each) for each in sets):
             yield Work(publish_job.name, lane="traffic", until_done=True)
         elif traffic.has_aged(project, sets[0]):
             yield Work(publish_job.name, lane="traffic")

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pyogrio
 import pytest
 
+from platform_defs.catch_up import CatchUp
 from platform_defs.instance import open_instance
 from roadlake import promotion, traffic
 from roadlake.errors import InputError
@@ -218,3 +219,24 @@ def test_a_first_profile_does_not_wait_and_exports_are_renewed(new_project):
     catch_up(project)
     assert len((current / "osrm-speeds.csv").read_text().split()) == 10
     assert not catch_up(project).done
+
+
+def test_s22_a_failed_load_of_the_traffic_graph_stays_due_and_spares_the_exports(
+    new_project, postgis_url
+):
+    project = jammed(new_project(postgis=postgis_url)).project
+    traffic.prepare_switch(project, project.result_sets.active())
+    Streets(project).drive(2, TEN, 30).measure()
+    with psycopg.connect(postgis_url, autocommit=True) as database:
+        database.execute(
+            "ALTER TABLE roadlake.traffic_rows ADD CONSTRAINT full_disk CHECK (false) NOT VALID"
+        )
+        with open_instance(project) as instance:
+            (work := CatchUp(project, instance)).run()
+        assert "full_disk" in "".join(work.problems)
+        database.execute("ALTER TABLE roadlake.traffic_rows DROP CONSTRAINT full_disk")
+        assert traffic.is_exported(project, project.result_sets.active())
+
+        catch_up(project)
+
+        assert database.execute("SELECT count(*) FROM roadlake.traffic").fetchone() == (15,)

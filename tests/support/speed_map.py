@@ -33,8 +33,8 @@ class SpeedMap:
         y, x = np.nonzero(np.abs(np.asarray(shot, int) - COLOURS[colour]).sum(axis=2) < 20)
         return np.column_stack([x + _OPEN_AREA["x"], y])
 
-    def wait_for(self, colour, at_least=20, fewer_than=np.inf):
-        wait_for(lambda: at_least <= len(self.places(colour)) < fewer_than, what=f"{colour} roads")
+    def wait_for(self, colour, at_least=20):
+        wait_for(lambda: len(self.places(colour)) >= at_least, what=f"{colour} roads")
 
     def click_road(self, colour):
         """Returns the panel that opens."""

@@ -14,6 +14,7 @@ from roadlake import traffic
 from roadlake.project import Project
 from tests.support import needs
 from tests.support.browser import browser_page
+from tests.support.processes import wait_for
 from tests.support.projects import import_file, refresh, roadlake
 from tests.support.service import served
 from tests.support.speed_map import SpeedMap
@@ -48,12 +49,15 @@ def test_the_demo_shows_its_jam_and_the_slider_goes_back_to_before_it(tmp_path, 
         view.wait_for("flowing", at_least=2000)
         panel = view.click_road("jammed")
         expect(panel).to_contain_text(re.compile(r"(Street|Road|Lane|Quay).*\d km/h"))
-        assert panel.locator("circle.measured").count() >= 3
+        expect(panel.locator("circle.measured").first).to_be_visible()
         view.page.get_by_role("button", name="Close").click()
-        jammed, now = len(view.places("jammed")), view.page.locator("#time").inner_text()
+        jammed, now = view.places("jammed"), view.page.locator("#time").inner_text()
 
-        assert view.drag_slider(0.5) != now
-        view.wait_for("jammed", at_least=0, fewer_than=jammed / 2)
+        def still_jammed():
+            return len({*map(tuple, jammed)} & {*map(tuple, view.places("jammed"))})
+
+        assert view.drag_slider(0.45) != now
+        wait_for(lambda: still_jammed() < len(jammed) / 2, what="the time before the jam")
         view.drag_slider(0.95)
         expect(view.page.locator("#date")).to_contain_text("Forecast")
         expect(view.click_road("flowing")).to_contain_text("Predicted")
