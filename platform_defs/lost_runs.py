@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from platform_defs.launcher import WorkerLauncher
 
 # Long enough for a worker to connect again after Redis was down, and for a process to start.
-_PATIENCE_S, _PATIENCE_AT_START_S = 30, 120
+_PATIENCE_S, _PATIENCE_AT_START_S = 30, 180
 
 
 @dataclass
