@@ -61,7 +61,7 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
                 ArchiveFile(
                     file=file,
                     key_set=_key_set(entries),
-                    schema_hash=_short_hash(repr([(f.name, str(f.type)) for f in table.schema])),
+                    schema_hash=_schema_hash(table.schema),
                     memory_bytes=table.nbytes,
                     spans=spans_of(table),
                     entries=entries,
@@ -136,6 +136,11 @@ def _slot(layer: Layer, batch: Batch, entries: list[dict[str, Any]]) -> Slot:
 def _key_set(entries: list[dict[str, Any]]) -> str:
     values = [sorted(item for item in entry.items() if item[1] is not None) for entry in entries]
     return _short_hash(repr(values))
+
+
+def _schema_hash(schema: pa.Schema) -> str:
+    # Parquet renames the child of a list, which is no change of schema.
+    return _short_hash(repr([(f.name, str(f.type).replace("<element:", "<item:")) for f in schema]))
 
 
 def _short_hash(text: str) -> str:

@@ -1,6 +1,7 @@
 """A layer's fixes by the minute, whatever its codec and index."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,10 @@ def fixes_per_minute(layer: Layer, period: Period) -> Counter[int]:
     return counts
 
 
-def read_fixes(layer: Layer, minutes: set[int]) -> pa.Table:
-    """All fixes in the minutes that start at these times, across tiles."""
+def read_fixes(
+    layer: Layer, minutes: set[int], keep: Callable[[pa.Table], pa.Table] = lambda fixes: fixes
+) -> pa.Table:
+    """The fixes in the minutes that start at these times, across tiles. `keep` filters them."""
     period = Period(min(minutes), max(minutes) + MINUTE_MS)
     paths = {
         row.path
@@ -36,7 +39,7 @@ def read_fixes(layer: Layer, minutes: set[int]) -> pa.Table:
     for path in paths:
         fixes = layer.codec.fixes(read_table(layer.lake, path, layer.codec.fix_columns))
         minute = fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS
-        tables.append(fixes.filter(np.isin(minute, wanted)))
+        tables.append(keep(fixes.filter(np.isin(minute, wanted))))
     return pa.concat_tables(tables)
 
 
