@@ -40,6 +40,9 @@ class Inbox:
         if "://" in address:  # An object appears whole.
             with self.folder.open(name) as file:
                 return Arrival(address, str(file.size()))
-        status = Path(address).stat()
+        try:
+            status = Path(address).stat()
+        except FileNotFoundError:  # It was moved away meanwhile, or is a broken link.
+            return None
         is_settled = abs(time.time() - status.st_mtime) >= _SETTLED_S
         return Arrival(address, f"{status.st_size} {status.st_mtime_ns}") if is_settled else None

@@ -1,5 +1,6 @@
 """Read roads from any line layer that GDAL knows. Lines connect where they share a vertex."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,13 +20,19 @@ from roadlake.maps.tags import CLASS_SPEEDS_KMH
 from roadlake.settings.base import suggestion
 from roadlake.settings.maps import LineFields
 
+log = logging.getLogger(__name__)
+
 # Whether a line may be driven along and against its vertices, as providers spell it.
 _DIRECTIONS = {
     **dict.fromkeys(["", "no", "false", "0", "b", "both"], (True, True)),
+    **dict.fromkeys(["reversible", "alternating"], (True, True)),
     **dict.fromkeys(["yes", "true", "1", "f", "ft", "forward"], (True, False)),
     **dict.fromkeys(["-1", "t", "tf", "reverse", "backward"], (False, True)),
 }
-_NOT_FOR_CARS = ["footway", "path", "cycleway", "steps", "bridleway", "pedestrian", "track"]
+_NOT_FOR_CARS = [
+    *("footway", "path", "cycleway", "steps", "bridleway", "pedestrian", "track"),
+    *("corridor", "platform", "elevator", "construction", "proposed"),
+]
 _LINE_STRING = 1
 _LIMIT = r"^(?P<kmh>\d+(?:\.\d+)?)"
 
@@ -33,8 +40,10 @@ _LIMIT = r"^(?P<kmh>\d+(?:\.\d+)?)"
 def read_lines(
     path: Path, fields: LineFields, layer: str | None, area: shapely.Geometry | None
 ) -> RoadGraph:
-    table, shapes = _read(path, fields, layer)
+    table, shapes, fields = _read(path, fields, layer)
     rows = _describe(path, table, fields)
+    if missing := int(shapely.is_missing(shapes).sum()):
+        log.warning("%s: left out %d features whose geometry is missing or faulty", path, missing)
     shapes[pc.is_in(_text(table, fields.highway), pa.array(_NOT_FOR_CARS)).to_numpy()] = None
     lines, row = shapely.get_parts(shapes, return_index=True)
     usable = shapely.get_type_id(lines) == _LINE_STRING
@@ -59,31 +68,68 @@ def read_lines(
     return build_graph(Ways(ways, node[keep] + 1, lon_e7[keep], lat_e7[keep]), [], np.array([]))
 
 
-def _read(path: Path, fields: LineFields, layer: str | None) -> tuple[pa.Table, np.ndarray]:
+def _read(
+    path: Path, fields: LineFields, layer: str | None
+) -> tuple[pa.Table, np.ndarray, LineFields]:
+    unreadable = InputError(
+        f"{path} cannot be read as a map. Give an .osm.pbf or .osm file, or a line layer such "
+        "as a GeoPackage, Shapefile or GeoJSON. In a ZIP file, it must not lie in a folder."
+    )
     try:
         layers = [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]
+        if not layers:
+            raise unreadable
         if layer not in layers and (layer or len(layers) != 1):
             raise InputError(f"{path}: name its roads with --layer; {suggestion(layer, layers)}")
-        known = list(pyogrio.read_info(path.absolute(), layer or layers[0])["fields"])
-        wanted = {field: name for field, name in vars(fields).items() if name}
-        for field, name in wanted.items():
+        info = pyogrio.read_info(path.absolute(), layer or layers[0])
+        wanted = _columns(path, fields, list(filter(None, [*info["fields"], info["fid_column"]])))
+        about, table = pyogrio.read_arrow(
+            path.absolute(),
+            layer or layers[0],
+            columns=[name for name in wanted.values() if name in info["fields"]],
+            return_fids=not set(wanted.values()) <= set(info["fields"]),
+        )
+    except (DataSourceError, DataLayerError) as error:
+        raise unreadable from error
+    for field, name in wanted.items():
+        if pa.types.is_nested(table[name].type):
+            raise InputError(
+                f"{path}: the column {name} holds lists. Give each line one value, or leave the "
+                f"column out with --field {field}="
+            )
+    wkb = table[about["geometry_name"] or "wkb_geometry"]
+    return table, _in_degrees(path, wkb, about["crs"]), LineFields(**wanted)
+
+
+def _columns(path: Path, fields: LineFields, known: list[str]) -> dict[str, str]:
+    """Unless told otherwise, a field takes the column of its own name. An `id` is often text."""
+    own_names = {name.lower(): name for name in known if name.lower() != "id"}
+    wanted = {}
+    for field, given in vars(fields).items():
+        if name := own_names.get(field) if given is None else given:
             if name not in known:
                 raise InputError(
                     f"{path} has no column {name!r} for {field}; {suggestion(name, known)}"
                 )
-        about, table = pyogrio.read_arrow(
-            path.absolute(), layer or layers[0], columns=[*wanted.values()]
-        )
-    except (DataSourceError, DataLayerError) as error:
+            wanted[field] = name
+    return wanted
+
+
+def _in_degrees(path: Path, wkb: pa.ChunkedArray, crs: str | None) -> np.ndarray:
+    try:
+        shapes = shapely.from_wkb(wkb, on_invalid="ignore")
+        if not crs:
+            return shapes
+        to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+    except NotImplementedError:
         raise InputError(
-            f"{path} cannot be read as a map. Give an .osm.pbf or .osm file, or a line layer such "
-            "as a GeoPackage, Shapefile or GeoJSON."
-        ) from error
-    shapes = shapely.from_wkb(table[about["geometry_name"] or "wkb_geometry"], on_invalid="ignore")
-    if about["crs"]:
-        to_degrees = pyproj.Transformer.from_crs(about["crs"], "EPSG:4326", always_xy=True)
-        shapes = shapely.transform(shapes, to_degrees.transform, interleaved=False)
-    return table, shapes
+            f"{path} has curves. Save it with straight lines: ogr2ogr -nlt CONVERT_TO_LINEAR"
+        ) from None
+    except pyproj.exceptions.ProjError:
+        raise InputError(
+            f"{path} does not say where on Earth its coordinates are. Give it a coordinate system."
+        ) from None
+    return shapely.transform(shapes, to_degrees.transform, interleaved=False)
 
 
 def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
@@ -95,7 +141,8 @@ def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
     if unknown := set(oneway.unique().to_pylist()) - set(_DIRECTIONS):
         raise InputError(
             f"{path}: the column {fields.oneway} has the value {min(unknown)!r}. "
-            f"Use {', '.join(filter(None, _DIRECTIONS))}, or leave it empty."
+            f"Use {', '.join(filter(None, _DIRECTIONS))}, or leave it empty. "
+            "To let every line be driven both ways, add --field oneway="
         )
     forward, backward = _looked_up(oneway, _DIRECTIONS).reshape(-1, 2).T
     limit = pc.struct_field(pc.extract_regex(_text(table, fields.maxspeed), _LIMIT), "kmh")

@@ -23,7 +23,7 @@ from roadlake.maps.turns import Restriction
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".pbf", ".osm", ".xml", ".osm.gz", ".osm.bz2")
+OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".osm.gz", ".osm.bz2")
 _RESTRICTION_TYPES = ("restriction", "restriction:motorcar")
 _NODES_PER_BATCH = 500_000
 _WAY_COLUMNS = pa.schema(
@@ -46,7 +46,7 @@ def read_osm(path: Path | str, area: shapely.Geometry | None = None) -> RoadGrap
         raise InputError(
             f"The map {path} is not a file. Give the path of an .osm.pbf or .osm file."
         )
-    suffix = next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), None)
+    suffix = next((suffix for suffix in OSM_SUFFIXES if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise InputError(
             f"{path} is not named like an OpenStreetMap file. Give an .osm.pbf or .osm file."

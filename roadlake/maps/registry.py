@@ -58,7 +58,7 @@ class Maps:
         """By id or file name; None is the newest."""
         self._sets.require_active()
         known = self.all()
-        found = [each for each in known if name in (each.id, each.name)] if name else known[-1:]
+        found = known[-1:] if name is None else [m for m in known if name in (m.id, m.name)]
         if len(found) > 1:
             raise InputError(
                 f"Several maps are called {name}. Give an id from `roadlake map list`."

@@ -14,7 +14,7 @@ import shapely
 from roadlake.errors import InputError, ServiceError
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.lines import read_lines
-from roadlake.maps.osm import read_osm
+from roadlake.maps.osm import OSM_SUFFIXES, read_osm
 from roadlake.settings.maps import LineFields
 from roadlake.settings.storage import S3Settings
 from roadlake.storage.choose import open_storage
@@ -39,9 +39,12 @@ def read_map(
     s3: S3Settings | None = None,
 ) -> RoadGraph:
     with _on_disk(str(place), s3 or S3Settings()) as path:
-        if {".osm", ".pbf"} & {
-            suffix.lower() for suffix in path.suffixes[-2:]
-        } or not path.exists():
+        if not path.exists():
+            raise InputError(
+                f"The map {path} is not a file. Give the path of an .osm.pbf or .osm file, "
+                "or of a line layer."
+            )
+        if path.name.lower().endswith(OSM_SUFFIXES):
             return read_osm(path, area)
         return read_lines(path, fields or LineFields(), layer, area)
 

@@ -1,4 +1,5 @@
 import json
+import struct
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -112,3 +113,57 @@ def test_a_map_from_an_address_is_the_same_map_and_its_key_is_not_kept(
     assert added.name == town.name
     assert "secret" not in str(refusal.value)
     assert len(project.maps.all()) == len(project.result_sets.all()) == 1
+
+
+def test_columns_that_are_named_like_the_fields_count_unless_they_are_turned_off(tmp_path):
+    path = geojson(
+        tmp_path / "city.osm.geojson",
+        ([[5, 50], [5.01, 50]], {"id": "way/1", "highway": "primary", "ONEWAY": "yes"}),
+        ([[5, 50], [5, 50.01]], {"id": "way/2", "highway": "footway", "ONEWAY": None}),
+    )
+
+    assert read_map(path).segment_count == 1
+    assert read_map(path, fields=LineFields(oneway="")).segment_count == 2
+
+
+LINE = shapely.to_wkb(shapely.LineString([[5, 50], [5.01, 50]]))
+COMPOUND_CURVE = struct.pack("<BII", 1, 9, 1) + LINE
+
+
+def geopackage(path, shape=LINE, crs="EPSG:4326"):
+    table = pa.table({"fid": [42], "geometry": [shape]})
+    pyogrio.write_arrow(table, path, geometry_name="geometry", geometry_type="Unknown", crs=crs)
+    return path
+
+
+def test_a_geopackages_own_key_can_be_the_id(tmp_path):
+    graph = read_map(geopackage(tmp_path / "a.gpkg"), fields=LineFields(id="fid"))
+
+    assert list(graph.road_way) == [42]
+
+
+def test_files_that_a_gis_saves_but_we_cannot_use_are_refused_with_the_cause(tmp_path):
+    (fixes := tmp_path / "fixes.csv").write_text("vehicle_id,lon,lat\nvan,5,50\n")
+    nowhere = 'LOCAL_CS["Undefined Cartesian SRS",UNIT["metre",1]]'
+    for path, cause in {
+        fixes: "cannot be read as a map",
+        geopackage(tmp_path / "a.gpkg", COMPOUND_CURVE): "has curves",
+        geopackage(tmp_path / "b.gpkg", crs=nowhere): "coordinate system",
+        geojson(tmp_path / "c.geojson", ([[5, 50], [6, 50]], {"name": ["A", "B"]})): "holds lists",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            read_map(path)
+
+
+def test_an_empty_name_is_not_taken_for_the_newest_map(new_project, town):
+    (project := new_project()).maps.add(town)
+
+    with pytest.raises(InputError, match="no map ''"):
+        project.maps.find("")
+
+
+def test_a_line_that_cannot_be_read_is_not_left_out_in_silence(tmp_path, caplog):
+    path = geojson(tmp_path / "a.geojson", ([[5, 50], [6, 50]], {}), ([["n/a", 50], [7, 50]], {}))
+
+    assert read_map(path).segment_count == 2
+    assert "left out 1 features" in caplog.text
