@@ -45,7 +45,10 @@ _STRAGGLERS_MS = 6 * HOUR_MS
 def survey(project: Project, vehicle: str, period: Period) -> Counter[str]:
     """What erasing would remove, by kind of row. Changes nothing."""
     found: Counter[str] = Counter()
-    search = _Search(project, Erased("", [_erasure("", vehicle, period)]))
+    erasure = _erasure("", vehicle, period, project.lake.catalog.now_ms())
+    with project.lake.catalog.read() as tx:
+        _check_searchable(project, tx)
+    search = _Search(project, Erased("", [erasure]))
     for file, _, ours in search.holders():
         found[file.kind] += int(ours.sum())
     return found
@@ -53,13 +56,11 @@ def survey(project: Project, vehicle: str, period: Period) -> Counter[str]:
 
 def erase(project: Project, vehicle: str, period: Period) -> dict[str, Any]:
     """Returns the receipt. If this is interrupted, upkeep or a second call finishes the work."""
-    _erasure("", vehicle, period)
     erasure_id, now = uuid.uuid4().hex[:12], project.lake.catalog.now_ms()
     with project.lake.catalog.write() as tx:
-        for layer in project.layers:
-            layer.check_readable(tx)
+        _check_searchable(project, tx)
         set_fact(tx, KEY_FACT, key := get_fact(tx, KEY_FACT) or secrets.token_hex(32))
-        erasure = _erasure(key, vehicle, period)
+        erasure = _erasure(key, vehicle, period, now)
         row = {"id": erasure_id, "hash": erasure.hash, "length": erasure.length, "asked_at": now}
         tx.execute(erasures.insert(), row | period._asdict() | {"cleared_at": None})
     removed = clear(project)
@@ -108,10 +109,25 @@ def clear(project: Project) -> Counter[str]:
     return search.removed
 
 
-def _erasure(key: str, vehicle: str, period: Period) -> Erasure:
+def _check_searchable(project: Project, tx: sa.Connection) -> None:
+    for layer in project.layers:
+        layer.check_readable(tx)
+    owners = sa.select(files.c.owner).where(files.c.kind.in_(_ARCHIVED), is_live)
+    if gone := tx.scalar(owners.where(files.c.owner.not_in(project.settings.layers)).limit(1)):
+        raise _layer_is_gone(gone)
+
+
+def _layer_is_gone(name: str) -> InputError:
+    return InputError(
+        f"The archive holds a layer {name} that roadlake.yaml no longer has, so it "
+        "cannot be searched.\nPut its settings back, and erase again."
+    )
+
+
+def _erasure(key: str, vehicle: str, period: Period, now: int) -> Erasure:
     if not vehicle or period.start >= period.end:
         raise InputError("Name a vehicle, and give --from before --to. Nothing was erased.")
-    return Erasure(keyed_hash(key, vehicle.encode()), len(vehicle.encode()), period)
+    return Erasure(keyed_hash(key, vehicle.encode()), len(vehicle.encode()), period, now)
 
 
 @dataclass
@@ -177,7 +193,7 @@ class _Search:
             return False
         # What an earlier definition of the layer wrote cannot be told apart by today's.
         layer = file.owner in self.project.settings.layers and self.project.layer(file.owner)
-        if layer and file.definition != layer.definition:
+        if file.kind in _ARCHIVED and (not layer or file.definition != layer.definition):
             return True
         try:
             return bool(self._rows_in(file, read_table(self.project.lake, file.path)).any())
@@ -188,10 +204,7 @@ class _Search:
         if file.kind in _MATCHED:
             return self._matched_rows(table)
         if file.owner not in self.project.settings.layers:
-            raise InputError(
-                f"The archive holds a layer {file.owner} that roadlake.yaml no longer has, so it "
-                "cannot be searched.\nPut its settings back, and erase again."
-            )
+            raise _layer_is_gone(file.owner)
         layer = self.project.layer(file.owner)
         return self.erased.in_records(layer, table, file.kind == "quarantine")
 

@@ -1,5 +1,6 @@
 """Where a project stands: what is archived, what waits, and what went wrong."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -7,7 +8,8 @@ from roadlake.archive.layer import Layer
 from roadlake.archive.progress import stored_progress
 from roadlake.archive.totals import totals
 from roadlake.catalog.results import Results
-from roadlake.clock import Period, to_datetime
+from roadlake.catalog.schema import erasures
+from roadlake.clock import Period, iso_time
 from roadlake.errors import RoadlakeError
 from roadlake.matching.waiting import waiting
 from roadlake.project import Project
@@ -17,9 +19,10 @@ from roadlake.streams.topic import describe_topic
 def status(project: Project) -> dict[str, Any]:
     report: dict[str, Any] = {
         "layers": {layer.name: _layer_status(project, layer) for layer in project.layers},
-        "maps": [asdict(m) | {"added_at": _iso(m.added_at)} for m in project.maps.all()],
+        "maps": [asdict(m) | {"added_at": iso_time(m.added_at)} for m in project.maps.all()],
         "windows_waiting": sum(project.result_sets.due_days().values()),
         "retries": [asdict(wait) for wait in waiting(project.result_sets)],
+        "notices": list(_notices(project)),
         "results": None,
     }
     if active := project.result_sets.active():
@@ -29,6 +32,20 @@ def status(project: Project) -> dict[str, Any]:
     return report
 
 
+def _notices(project: Project) -> Iterator[str]:
+    with project.lake.catalog.read() as tx:
+        unfinished = tx.execute(erasures.select().filter_by(cleared_at=None)).first()
+    if unfinished:
+        yield "An erasure is not finished. Upkeep goes on with it: roadlake run --upkeep"
+    sets = project.result_sets
+    if (active := sets.active()) and not sets.of_map(active.map_id).active:
+        yield (
+            "The results are still those of the earlier `matching` settings. The new ones take "
+            "over once they have caught up, unless they match far less; see "
+            f"`roadlake map diff {active.map_id}`."
+        )
+
+
 def _layer_status(project: Project, layer: Layer) -> dict[str, Any]:
     counted = totals(layer)
     report: dict[str, Any] = {
@@ -36,7 +53,7 @@ def _layer_status(project: Project, layer: Layer) -> dict[str, Any]:
         "quarantined": counted.quarantined,
         "lag": 0,
         "lost_offsets": sum(incident.lost_offsets for incident in counted.incidents),
-        "incidents": [{"at": _iso(i.at), "message": i.message} for i in counted.incidents],
+        "incidents": [{"at": iso_time(i.at), "message": i.message} for i in counted.incidents],
         "problems": [],
     }
     try:
@@ -53,7 +70,3 @@ def _layer_status(project: Project, layer: Layer) -> dict[str, Any]:
             report["lag"] = None
             report["problems"].append(str(error))
     return report
-
-
-def _iso(ms: int) -> str:
-    return f"{to_datetime(ms):%Y-%m-%dT%H:%M:%SZ}"

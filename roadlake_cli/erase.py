@@ -12,6 +12,8 @@ from roadlake_cli.terminal import counted, note, print_json
 
 commands = typer.Typer()
 
+_NOT_FOUND = "Warning: nothing has this id in that time. Check its case, spaces and leading zeros."
+
 
 @commands.command()
 def erase(
@@ -34,6 +36,8 @@ def erase(
                 f"Would erase {counted(found['records'], 'record')}, {found['quarantine']:,} "
                 f"quarantined, and {counted(found['pieces'], 'matched piece')}."
             )
+            if not found.total():
+                note(_NOT_FOUND)
             if end is None:
                 print("With no --to, all that the vehicle sends from now on is dropped too.")
             print("Out of reach:", *erasure.out_of_reach(project), sep="\n  ", flush=True)
@@ -44,5 +48,7 @@ def erase(
                 return
             if not typer.confirm("This cannot be undone. Erase?", err=True):
                 raise InputError("Nothing was erased.")
-        print_json(erasure.erase(project, vehicle, period))
+        print_json(receipt := erasure.erase(project, vehicle, period))
+        if yes and not any(receipt["removed"].values()):
+            note(_NOT_FOUND)
         catch_up(project)

@@ -88,6 +88,8 @@ def print_status(report: dict[str, Any]) -> None:
         note(problem)
     for wait in report["retries"]:
         note(wait["message"])
+    for notice in report["notices"]:
+        note(notice)
 
 
 def describe_results(report: dict[str, Any]) -> str:

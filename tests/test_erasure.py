@@ -14,11 +14,14 @@ import pytest
 from roadlake import erasure, promotion
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
+from roadlake.archive.quarantine import quarantined
 from roadlake.archive.rewriting import compact, replay_quarantine
 from roadlake.archive.totals import totals
 from roadlake.archive.verify import verify
 from roadlake.clock import Period, period_between
 from roadlake.codecs.gps_messages import to_records
+from roadlake.errors import InputError
+from roadlake.status import status
 from roadlake.streams.writer import Writer
 from tests.support import needs
 from tests.support.dagster import catch_up
@@ -34,6 +37,7 @@ from tests.support.projects import (
     roadlake,
     write_csv,
 )
+from tests.support.sdii import sdii_message
 
 VEHICLE = "van-00003"
 
@@ -192,9 +196,11 @@ def test_upkeep_finishes_an_erasure_that_was_killed(new_project, town, fixes, tm
     command = [sys.executable, "-c", DYING_COMMAND, "erase", "--vehicle", VEHICLE, "--yes", "3"]
     assert subprocess.run(command, cwd=project.folder).returncode == -9
     assert traces_of(VEHICLE, project)
+    assert "An erasure is not finished" in status(project)["notices"][0]
 
     roadlake(project.folder, "run", "--upkeep")
 
+    assert status(project)["notices"] == []
     assert traces_of(VEHICLE, project) == []
 
 
@@ -210,3 +216,92 @@ def test_a_rebuilt_catalog_still_keeps_the_vehicle_out(new_project, fixes, tmp_p
 
     assert len(project.query("gps").to_arrow()) == len(without(fixes))
     assert traces_of(VEHICLE, project) == []
+
+
+@pytest.fixture
+def landed(new_project, broker):
+    """Lands messages in one project, and returns it."""
+    project = new_project(kafka=broker.settings, layers={"gps": {"topic": broker.new_topic("gps")}})
+
+    def send(*messages):
+        broker.produce("gps", list(messages))
+        land(project.layer("gps"), project.kafka)
+        return project
+
+    return send
+
+
+@pytest.mark.parametrize("vehicle", ["Mü 1/2", 'van "7"', "ü"])
+def test_an_id_that_json_escapes_is_found_in_the_quarantine(landed, vehicle):
+    project = landed(gps_message(vehicle, lat=99), gps_message("other", lat=99))
+
+    assert erasure.erase(project, vehicle, Period())["removed"]["quarantine"] == 1
+
+
+def test_a_short_id_takes_no_one_elses_records_once_a_long_one_is_erased_too(landed):
+    project = landed(b'{"speed": 7', b'{"unit": "van-00003"')
+
+    for vehicle in ("7", VEHICLE):
+        erasure.erase(project, vehicle, Period())
+
+    assert [t["value"].to_pylist() for t in quarantined(project.layer("gps"))] == [[b'{"speed": 7']]
+
+
+def test_after_a_period_the_vehicles_new_faulty_records_wait_in_the_quarantine(landed):
+    project = landed(gps_message(VEHICLE, lat=99))
+
+    erasure.erase(project, VEHICLE, period_between(None, LAST_WEEK + timedelta(days=1)))
+    assert totals(project.layer("gps")).quarantined == 0
+    landed(gps_message(VEHICLE, lat=99, seconds=3 * 86_400))
+
+    assert totals(project.layer("gps")).quarantined == 1
+
+
+def test_a_files_unreadable_rows_are_erased_whatever_its_id_column_is_called(new_project, tmp_path):
+    rows = ["M-1,2,99,1700000000", " AB 1234 ,2,x,1700000000", "AB 1234,2,50", "M-2,2,50,x"]
+    (path := tmp_path / "a.csv").write_text("\n".join(["Plate,lon,lat,time", *rows]))
+    import_file(project := new_project(), path)
+
+    removed = [erasure.erase(project, v, Period())["removed"] for v in ("M-1", "AB 1234")]
+
+    assert [each["quarantine"] for each in removed] == [1, 2]
+    assert replay_quarantine(project.layer("gps")).quarantined == 1
+
+
+def test_json_and_sdii_layers_are_searched_and_one_without_ids_keeps_landing(new_project, broker):
+    index = ["ingestionTime:timewindow:3600000"]
+    layers = {
+        "events": {"codec": "json", "fields": {"vehicle_id": "unit.id"}, "index": index},
+        "sdii": {"codec": "sdii"},
+        "logs": {"codec": "json", "index": index},
+    }
+    messages = {
+        "events": [b'{"unit":{"id":1234567}}', b'{"unit":{"id":"1234567"}}', b'{"unit":{"id":1}}'],
+        "sdii": [sdii_message(persistentVehicleUUID=each) for each in ("1234567", "other")],
+        "logs": [b'{"level": "info"}'],
+    }
+    topics = {name: {"topic": broker.new_topic(name)} | layers[name] for name in layers}
+    project = new_project(kafka=broker.settings, layers={"gps": {}} | topics)
+
+    for _ in range(2):
+        for name in layers:
+            broker.produce(name, messages[name])
+            land(project.layer(name), project.kafka)
+        erasure.erase(project, "1234567", Period())
+
+    assert [totals(project.layer(name)).rows for name in layers] == [2, 2, 2]
+    assert traces_of("1234567", project) == []
+
+
+def test_an_erasure_that_cannot_search_a_layer_is_refused_before_it_takes_hold(new_project, fixes):
+    import_fixes(both := new_project(layers={"gps": {}, "old": {}}), fixes[:10], "old")
+    project = new_project(both.folder)
+
+    with pytest.raises(InputError, match="layer old"):
+        erasure.erase(project, VEHICLE, Period())
+
+    assert import_fixes(project, fixes).rows == len(fixes)
+
+
+def test_an_id_that_is_nowhere_gets_a_warning(new_project):
+    assert "Check its case" in roadlake(new_project().folder, "erase", "--vehicle", "Van").stderr

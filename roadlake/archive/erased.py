@@ -1,6 +1,7 @@
 """Recognise the records of erased vehicles, of which only keyed hashes are kept."""
 
 import hmac
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ KEY_FACT = "erasure_key"
 
 # A shorter id is too likely to turn up by chance in a record of someone else.
 _TELLING_LENGTH = 5
-_TOKENS = re.compile(rb'"([^"]*)"|([\w.@+-]+)')
+_JSON_TEXT = rb'(?:[^"\\]|\\.)*+'
+_QUOTED = re.compile(rb'"(%s)"?' % _JSON_TEXT)
+_SEPARATORS = re.compile(rb"[,;|\t]")
+_WORDS = re.compile(rb"[\w.@+-]+")
 
 
 def keyed_hash(key: str, vehicle: bytes) -> str:
@@ -32,6 +36,7 @@ class Erasure:
     #: Of the id, in bytes.
     length: int
     period: Period
+    asked_at: int
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Erased:
     @classmethod
     def stored(cls, tx: sa.Connection) -> "Erased":
         rows = tx.execute(erasures.select().order_by(erasures.c.id))
-        found = [Erasure(row.hash, row.length, Period(row.start, row.end)) for row in rows]
+        found = [Erasure(r.hash, r.length, Period(r.start, r.end), r.asked_at) for r in rows]
         return cls(get_fact(tx, KEY_FACT) or "" if found else "", found)
 
     def in_records(self, layer: Layer, table: pa.Table, is_quarantine: bool) -> np.ndarray:
@@ -82,35 +87,46 @@ class Erased:
 
     def _in_quarantine(self, layer: Layer, table: pa.Table) -> np.ndarray:
         """These records have no time to trust, and often no more than their bytes."""
-        hashes = {erasure.hash for erasure in self.erasures}
-        known = table["vehicle_id"] if "vehicle_id" in table.column_names else pa.nulls(len(table))
-        name = re.escape((layer.codec.vehicle_field or "vehicle_id").rpartition(".")[2].encode())
-        field = re.compile(rb'"%s"\s*:\s*(?:"([^"]*)|([^\s,}]+))' % name)
-
-        def candidates(vehicle: str | None, key: bytes | None, value: bytes | None) -> list[bytes]:
-            if vehicle:
-                return [vehicle.encode()]
-            named = [quoted or bare for quoted, bare in field.findall(value or b"")]
-            return [key or b"", *(named or self._possible_ids(value or b""))]
-
-        records = zip(
-            known.to_pylist(), table["_key"].to_pylist(), table["_value"].to_pylist(), strict=True
-        )
+        # What is sent after both the period and the erasure is new, and may yet be replayed.
+        until: dict[str, int] = {}
+        for each in self.erasures:
+            until[each.hash] = max(until.get(each.hash, 0), each.period.end, each.asked_at)
         lengths = {erasure.length for erasure in self.erasures}
-        return np.array(
-            [
-                any(
-                    len(c) in lengths and keyed_hash(self.key, c) in hashes
-                    for c in candidates(*record)
-                )
-                for record in records
-            ],
-            bool,
+        name = re.escape((layer.codec.vehicle_field or "vehicle_id").rpartition(".")[2].encode())
+        field = re.compile(rb'"%s"\s*:\s*(?:"(%s)|([^\s,}]+))' % (name, _JSON_TEXT))
+
+        def is_ours(vehicle: str | None, key: bytes, value: bytes, received: int) -> bool:
+            if vehicle:
+                ids = [vehicle.encode()]
+            else:
+                named = [_unescaped(quoted) or bare for quoted, bare in field.findall(value)]
+                ids = [key, *(named or self._possible_ids(value))]
+            hashes = (keyed_hash(self.key, each) for each in ids if len(each) in lengths)
+            return any(each in until and received <= until[each] for each in hashes)
+
+        columns = (
+            table["vehicle_id"] if "vehicle_id" in table.column_names else pa.nulls(len(table)),
+            table["_key"].fill_null(b""),
+            table["_value"].fill_null(b""),
+            table["_received"].cast(pa.int64()).fill_null(0),
         )
+        return np.fromiter(map(is_ours, *(column.to_pylist() for column in columns)), bool)
 
     def _possible_ids(self, value: bytes) -> Iterator[bytes]:
-        for length in {e.length for e in self.erasures if e.length >= _TELLING_LENGTH}:
-            yield from (quoted or word for quoted, word in _TOKENS.findall(value))
+        lengths = {e.length for e in self.erasures if e.length >= _TELLING_LENGTH}
+        texts = [_unescaped(text) for text in _QUOTED.findall(value)] if lengths else []
+        for text in (value, *texts):
+            cells = (cell.strip() for cell in _SEPARATORS.split(text))
+            found = text.strip(), *cells, *_WORDS.findall(text)
+            yield from (each for each in found if len(each) in lengths)
+        for length in lengths:
             # Protobuf puts a text's length before it, and Avro twice that.
             prefixes = b"|".join(re.escape(bytes([n])) for n in (length, 2 * length) if n < 256)
             yield from re.findall(rb"(?s)(?=(?:%s)(.{%d}))" % (prefixes, length), value)
+
+
+def _unescaped(json_text: bytes) -> bytes:
+    try:
+        return str(json.loads(b'"%s"' % json_text)).encode()
+    except ValueError:
+        return json_text

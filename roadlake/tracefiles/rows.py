@@ -29,7 +29,7 @@ _SPREADSHEET_DAYS_MS = (30_000_000, 60_000_000)
 
 @dataclass(frozen=True)
 class Rows:
-    """`problems` is keyed by place in the batch; those rows are null in `fixes`."""
+    """`problems` is keyed by place in the batch; in `fixes` those rows keep only their vehicle."""
 
     fixes: pa.Table
     numbers: NDArray[np.int64]
@@ -74,7 +74,9 @@ def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> Rows:
     fixes = pa.table([values.get(name, nothing) for name in FIXES.names], schema=FIXES)
     if problems:
         places = np.arange(len(fixes))
-        fixes = fixes.take(pa.array(places, mask=np.isin(places, list(problems))))
+        blanked = fixes.take(pa.array(places, mask=np.isin(places, list(problems))))
+        # By it, erasure finds the row in the quarantine.
+        fixes = blanked.set_column(0, FIXES.field(0), fixes["vehicle_id"])
     return Rows(fixes, chunk.numbers, chunk.originals, dict(sorted(problems.items())))
 
 
