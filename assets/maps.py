@@ -39,14 +39,15 @@ def map_comparison(project: ProjectResource) -> dg.MaterializeResult:
             return dg.MaterializeResult(metadata={"outcome": "No other map or settings wait."})
         version, new_map = comparison_version(opened, new), opened.maps.find(new.map_id)
         report = promotion.report(opened, opened.maps.require_active(), new_map)
-        outcome = "To switch: roadlake map promote"
+        # With no id, the command takes the newest map, which may be one that was rolled back.
+        outcome = f"To switch: roadlake map promote {new_map.id}"
         if report.windows_missing:
             version, outcome = (
                 "unfinished",
                 f"{report.windows_missing} windows are yet to be matched.",
             )
         elif report.results and report.results.fell_sharply:
-            outcome = "The share matched fell sharply. To switch: roadlake map promote --force"
+            outcome = f"The share matched fell sharply. {outcome} --force"
         elif opened.settings.maps.auto_promote or new_map.active:
             promotion.promote(opened, new_map)
             outcome = "Promoted."

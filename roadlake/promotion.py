@@ -75,10 +75,13 @@ def promote(project: Project, base_map: BaseMap, force: bool = False) -> bool:
     _catch_up(project, new)
     results = compare(project.lake, project.maps, old, new)
     if results.fell_sharply and not force:
+        is_same_map = old.map_id == new.map_id
+        cause = "check `matching`" if is_same_map else "it may be clipped, or of another area"
         raise InputError(
             f"{base_map.name} matches {results.new.share_matched:.1%} of the fixes, down from "
-            f"{results.old.share_matched:.1%}: it may be clipped, or of another area.\n"
-            "Nothing was changed. See `roadlake map diff`; to switch all the same, add --force."
+            f"{results.old.share_matched:.1%}: {cause}.\n"
+            f"Nothing was changed. See `roadlake map diff {base_map.id}`; to switch all the same, "
+            "add --force."
         )
     _switch(project, new)
     return True

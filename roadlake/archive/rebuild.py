@@ -14,7 +14,7 @@ from roadlake.archive.formats import read_table
 from roadlake.catalog.database import get_fact, insert_rows, set_fact
 from roadlake.catalog.lake import Lake, Slot
 from roadlake.catalog.ownership import stored_project_id
-from roadlake.catalog.schema import cells, files, layers, positions, windows
+from roadlake.catalog.schema import cells, files, layers, positions, result_sets, windows
 from roadlake.catalog.snapshots import restore_snapshot, take_snapshot
 from roadlake.errors import ConflictError, DamagedFileError, InputError, SettingsError
 
@@ -45,6 +45,10 @@ def rebuild_catalog(lake: Lake) -> int:
         # Side-cars and PostGIS may show files and results that this catalog has never heard of.
         tx.execute(cells.update().values(described=0))
         tx.execute(windows.update().values(loaded=0).where(windows.c.loaded != windows.c.measured))
+        # PostGIS may also have switched to a later map, and dropped the rows of this one.
+        chosen_now = {"activated_at": lake.catalog.now_ms()}
+        tx.execute(result_sets.update().filter_by(active=True), chosen_now)
+        set_fact(tx, "load_target", "")
         set_fact(tx, "project_id", project_id)
         set_fact(tx, "storage", "rebuilt")
     take_snapshot(lake)

@@ -14,7 +14,11 @@ import psycopg
 import pytest
 
 from platform_defs.instance import open_instance
+from roadlake import promotion
+from roadlake.archive.rebuild import rebuild_catalog
+from roadlake.catalog.snapshots import take_snapshot
 from roadlake.codecs.gps_messages import to_messages
+from roadlake.status import status
 from tests.support.dagster import Daemon, catch_up, materialized
 from tests.support.map_edits import copy_of, shifting
 from tests.support.projects import (
@@ -145,9 +149,31 @@ def test_new_settings_take_over_by_themselves_once_they_have_caught_up(
     project = with_history(new_project(), town, town_graph, days=[0])
     project = new_project(project.folder, matching={"window": "1 min"})
     assert project.speeds.read().to_pandas()["window_start"].nunique() == 2
+    assert "earlier `matching` settings" in status(project)["notices"][0]
 
     catch_up(project)
 
+    assert status(project)["notices"] == []
     assert project.speeds.read().to_pandas()["window_start"].nunique() == 10
     assert len(project.result_sets.all()) == 1
     assert not catch_up(project).done
+
+
+def test_postgis_follows_a_backup_from_before_a_promotion(
+    new_project, town, town_graph, edited, postgis_url, tmp_path
+):
+    project = with_history(new_project(postgis=postgis_url), town, town_graph, days=[0, 1])
+    take_snapshot(project.lake)
+    shutil.copytree(project.folder / "lake", tmp_path / "backup" / "lake")
+    with psycopg.connect(postgis_url, autocommit=True) as client:
+        before, old = client.execute(POLL).fetchone(), project.maps.active()
+        new = project.maps.add(edited)
+        refresh(project)
+        promotion.promote(project, new)
+        promotion.remove(project, old)
+
+        restored = new_project(tmp_path / "backup", postgis=postgis_url)
+        rebuild_catalog(restored.unclaimed_lake)
+        refresh(restored)
+
+        assert client.execute(POLL).fetchone() == before
