@@ -38,6 +38,9 @@ def topic_alerts(layer: Layer, kafka: Kafka, settings: AlertSettings) -> list[Al
     try:
         progress, topic = stored_progress(layer), describe_topic(kafka, name)
     except RoadlakeError as error:
+        # Nothing shows that these are over.
+        told = [Alert(**alert) for alert in _recall(catalog, "alerts").values()]
+        alerts += [a for a in told if a.subject == layer.name and a.kind in ("lag", "silence")]
         return [*alerts, Alert("unreachable", layer.name, str(error))]
     end, lag = sum(topic.ends.values()), progress.lag(topic) if progress else topic.size
 
@@ -45,7 +48,8 @@ def topic_alerts(layer: Layer, kafka: Kafka, settings: AlertSettings) -> list[Al
     if seen.get("end") != end:
         seen |= {"end": end, "end_since": now}
     # Archiving is behind for as long as it has not reached an end that the topic once had.
-    if not lag or end - lag >= seen.get("goal", 0):
+    # One that was made anew has lower ends.
+    if not lag or not end - lag < seen.get("goal", 0) <= end:
         seen |= {"goal": end, "goal_since": now}
     _remember(catalog, f"alerts {layer.name}", seen)
 

@@ -2,11 +2,14 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from platform_defs.instance import open_instance
 from roadlake.errors import ServiceError
+from roadlake.operations import alerts
 from tests.support.dagster import Daemon
 from tests.support.projects import gps_message
 
@@ -104,3 +107,22 @@ def test_a_failed_run_reaches_the_webhook_even_if_that_is_down_at_first(daemon, 
     assert "lake/archive" in body["message"]
     assert "van-77" not in body["text"]
     assert "secret-path" not in str(failure.value)
+
+
+def test_lag_is_not_called_over_because_the_topic_cannot_be_reached(broker, after, monkeypatch):
+    broker.produce("gps", [gps_message()])
+    assert after(0) + after(11) == [("lag", "firing")]
+
+    monkeypatch.setattr(alerts, "describe_topic", Mock(side_effect=ServiceError("No answer.")))
+
+    assert after(1) == [("unreachable", "firing")]
+
+
+def test_a_topic_made_anew_need_not_reach_its_old_end(daemon, broker, after, monkeypatch):
+    def topic_ends_at(end):
+        topic = SimpleNamespace(ends={0: end}, size=1)
+        monkeypatch.setattr(alerts, "describe_topic", lambda *_: topic)
+
+    for end in (1000, 5, 10, 15):
+        topic_ends_at(end)
+        assert after(6) == []
