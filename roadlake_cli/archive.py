@@ -8,7 +8,15 @@ import typer
 
 import roadlake
 from roadlake.errors import InputError, RoadlakeError
-from roadlake_cli.options import AsJson, Filter, LayerName, Output
+from roadlake_cli.options import (
+    FORMAT,
+    TABLE_ENDINGS,
+    AsJson,
+    Filter,
+    LayerName,
+    Output,
+    format_for,
+)
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
 
 if TYPE_CHECKING:
@@ -29,7 +37,7 @@ AnyLayer = Annotated[str | None, typer.Argument(metavar="[LAYER]", help="Left ou
 def query(
     layer: LayerName,
     rsql: Filter = None,
-    file_format: Annotated[Literal["csv", "jsonl", "parquet"], typer.Option("--format")] = "csv",
+    file_format: Annotated[Literal["csv", "jsonl", "parquet"] | None, FORMAT] = None,
     original: Annotated[
         bool, typer.Option("--original", help="Add each record's bytes, key, headers and offset.")
     ] = False,
@@ -38,8 +46,9 @@ def query(
     """Write a layer's records, each once."""
     from roadlake.export import WRITERS
 
-    with roadlake.open() as project, output_to(output, file_format == "parquet") as out:
-        WRITERS[file_format](project.query(layer, rsql, original), out)
+    chosen = file_format or format_for(output, TABLE_ENDINGS)
+    with roadlake.open() as project, output_to(output, chosen == "parquet") as out:
+        WRITERS[chosen](project.query(layer, rsql, original), out)
 
 
 @partition.command("list")

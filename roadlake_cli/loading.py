@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,17 +13,21 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake_cli.options import (
+    TABLE_ENDINGS,
     Columns,
     DateOrder,
     LayerName,
     Output,
     Timezone,
+    format_for,
     parse_time,
     read_options,
 )
 from roadlake_cli.terminal import counted, note, output_to
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from roadlake.simulation.fleet import Drive, Fleet
 
 commands = typer.Typer()
@@ -121,11 +125,11 @@ def simulate(
         bool, typer.Option("--live", help="Start now, and keep pace with the clock.")
     ] = False,
     output: Output = None,
-    truth: Annotated[Path | None, typer.Option(help="A CSV file for the true traversals.")] = None,
+    truth: Annotated[Path | None, typer.Option(help="A file for the true traversals.")] = None,
 ) -> None:
-    """Drive a seeded fleet, and write its fixes as CSV or send them to Kafka."""
+    """Drive a seeded fleet, and send its fixes to Kafka or to a .csv, .jsonl or .parquet file."""
     from roadlake.codecs.gps_messages import to_records
-    from roadlake.export import CsvWriter
+    from roadlake.fixes import FIXES
     from roadlake.maps.osm import read_osm
     from roadlake.settings.base import parse_duration
     from roadlake.simulation.fleet import TRUTH, Fleet
@@ -144,12 +148,10 @@ def simulate(
         graph = maps.graph(maps.require_active().id) if maps else read_osm(str(map_file))
         fleet = Fleet(graph, begin, vehicles, interval, noise, seed)
         writer = Writer(project.kafka, topic) if topic else None
-        names = ["vehicle_id", "lon", "lat", "timestamp"]
+        fix = FIXES.empty_table().select(["vehicle_id", "lon", "lat", "timestamp"]).schema
         to_file = output or not topic
-        fixes_file = CsvWriter(stack.enter_context(output_to(output)), names) if to_file else None
-        truth_file = (
-            CsvWriter(stack.enter_context(output_to(truth)), TRUTH.names) if truth else None
-        )
+        fixes_file = stack.enter_context(_table_file(output, fix)) if to_file else None
+        truth_file = stack.enter_context(_table_file(truth, TRUTH)) if truth else None
         step = timedelta(seconds=1 if live else max(1, _FIXES_PER_SLICE * interval // vehicles))
         count = 0
         with suppress(KeyboardInterrupt):
@@ -158,10 +160,28 @@ def simulate(
                 if writer:
                     writer.send(to_records(drive.fixes))
                 if fixes_file:
-                    fixes_file.write(drive.fixes)
+                    fixes_file(drive.fixes)
                 if truth_file:
-                    truth_file.write(drive.truth)
+                    truth_file(drive.truth)
     note(f"Simulated {count:,} fixes")
+
+
+@contextmanager
+def _table_file(path: Path | None, schema: "pa.Schema") -> Iterator[Callable[["pa.Table"], None]]:
+    """Gives a function that adds a table's rows, in the format that the file's name asks for."""
+    import pyarrow.parquet as pq
+
+    from roadlake.export import CsvWriter, write_jsonl
+
+    file_format = format_for(path, TABLE_ENDINGS)
+    with output_to(path) as out:
+        if file_format == "csv":
+            yield CsvWriter(out, schema.names).write
+        elif file_format == "jsonl":
+            yield lambda table: write_jsonl([table.select(schema.names)], out)
+        else:
+            with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+                yield lambda table: writer.write_table(table.select(schema.names).cast(schema))
 
 
 def _drives(

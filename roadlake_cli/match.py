@@ -7,18 +7,22 @@ import typer
 
 from roadlake.errors import InputError, ServiceError
 from roadlake_cli.options import (
+    FORMAT,
     Columns,
     DateOrder,
     MapFields,
     MapLayer,
     Output,
     Timezone,
+    format_for,
     line_fields,
     read_options,
 )
 from roadlake_cli.terminal import counted, note, output_to
 
 commands = typer.Typer()
+
+_ENDINGS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".geojson": "geojson"}
 
 
 @commands.command()
@@ -27,10 +31,7 @@ def match(
     map_file: Annotated[str, typer.Option("--map", help="OSM or a line layer, as for `map add`.")],
     fields: MapFields = None,
     layer: MapLayer = None,
-    file_format: Annotated[
-        Literal["jsonl", "geojson"] | None,
-        typer.Option("--format", help="Left out: jsonl, unless --output ends in .geojson."),
-    ] = None,
+    file_format: Annotated[Literal["jsonl", "geojson"] | None, FORMAT] = None,
     engine: Annotated[
         Literal["builtin", "osrm"], typer.Option(help="What chooses the roads.")
     ] = "builtin",
@@ -51,6 +52,7 @@ def match(
         raise InputError("Give both or neither: --engine osrm --url http://127.0.0.1:5000")
     if url is not None and not is_web_address(url):
         raise InputError(f"--url {URL_RULE}.")
+    chosen = file_format or format_for(output, _ENDINGS)
     fixes = read_fixes(traces, read_options(columns, timezone, date_order))
     graph = read_map(map_file, fields=line_fields(fields), layer=layer)
     settings = MatchingSettings.model_validate({"engine": engine, "url": url})
@@ -65,7 +67,7 @@ def match(
             raise ServiceError("OSRM failed on some traces, so nothing was written. Try again.")
     with output_to(output) as out:
         text = io.TextIOWrapper(out, encoding="utf-8")
-        if (file_format or (output and output.suffix.lower()[1:])) == "geojson":
+        if chosen == "geojson":
             write_geojson(graph, fixes, matches, settings.max_gap, text)
         else:
             write_jsonl(graph, matches, text)

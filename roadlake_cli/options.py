@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from roadlake.settings.maps import LineFields
     from roadlake.tracefiles.options import ReadOptions
 
+_Format = TypeVar("_Format", bound=str)
+
+FORMAT = typer.Option("--format", help="Left out: by the ending of --output, or else the first.")
 LayerName = Annotated[str, typer.Argument(metavar="LAYER", help="A layer of roadlake.yaml.")]
 Filter = Annotated[
     str | None, typer.Option("--filter", help="RSQL, such as 'time>=2025-06-01;tile==8/121/95'.")
@@ -42,6 +45,27 @@ MapFields = Annotated[
     ),
 ]
 MapLayer = Annotated[str | None, typer.Option("--layer", help="Of a file that has several.")]
+
+# A file with such an ending must not silently get another format.
+_DATA_ENDINGS = {
+    *(".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".avro", ".xlsx"),
+    *(".geojson", ".geoparquet", ".gpkg", ".shp", ".gpx", ".gz", ".xz", ".bz2", ".zst", ".zip"),
+}
+TABLE_ENDINGS = {
+    ".csv": "csv",
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+}
+
+
+def format_for(output: Path | None, endings: dict[str, _Format]) -> _Format:
+    """The format that the name of `--output` asks for, or else the first."""
+    ending = output.suffix.lower() if output else ""
+    if ending in _DATA_ENDINGS and ending not in endings:
+        raise InputError(
+            f"{output}: this command cannot write {ending}. End the name in {', '.join(endings)}."
+        )
+    return endings.get(ending, next(iter(endings.values())))
 
 
 def line_fields(fields: list[str] | None) -> "LineFields | None":

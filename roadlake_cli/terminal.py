@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,7 +28,15 @@ class _Progress(logging.Handler):
             note(f"Warning: {record.getMessage()}")
         elif time.monotonic() - self._last >= _PROGRESS_EVERY_S:
             self._last = time.monotonic()
-            note(record.getMessage())
+            note(_with_separators(record))
+
+
+def _with_separators(record: logging.LogRecord) -> str:
+    """The whole numbers of a progress line are counts."""
+    if not record.args:
+        return record.getMessage()
+    values = (f"{each:,}" if isinstance(each, Integral) else each for each in record.args)
+    return str(record.msg).replace("%d", "%s") % tuple(values)
 
 
 def show_progress() -> None:
@@ -77,6 +86,7 @@ def output_to(path: Path | None, is_binary: bool = False) -> Iterator[BinaryIO]:
     else:
         if not path.parent.is_dir():
             raise InputError(f"{path}: the folder {path.parent} does not exist.")
+        path = path.resolve()  # A link stays, and its target is replaced.
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
             with draft.open("wb") as out:

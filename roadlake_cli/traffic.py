@@ -10,15 +10,23 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake.settings.traffic import Format
-from roadlake_cli.options import Output, parse_time
+from roadlake_cli.options import FORMAT, Output, format_for, parse_time
 from roadlake_cli.terminal import note, output_to
 
 commands = typer.Typer()
 
+_ENDINGS: dict[str, Format] = {
+    ".csv": "csv",
+    ".geojson": "geojson",
+    ".json": "geojson",
+    ".parquet": "geoparquet",
+    ".geoparquet": "geoparquet",
+}
+
 
 @commands.command()
 def speeds(
-    file_format: Annotated[Format, typer.Option("--format")] = "csv",
+    file_format: Annotated[Format | None, FORMAT] = None,
     start: Annotated[str | None, typer.Option("--from", help="A UTC day or ISO time.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The same; not included.")] = None,
     at: Annotated[
@@ -44,7 +52,7 @@ def speeds(
     since, until = parse_time("--from", start), parse_time("--to", end)
     if since and until and since >= until:
         raise InputError(f"--from {start} is not before --to {end}, which is not included.")
-    area = parse_area(bbox, polygon)
+    area, file_format = parse_area(bbox, polygon), file_format or format_for(output, _ENDINGS)
     with roadlake.open() as project, output_to(output, file_format == "geoparquet") as out:
         project.maps.require_active()
         if at or (file_format == "osrm" and not (start or end)):

@@ -57,7 +57,9 @@ class FileImport:
                     "--skip-bad-rows."
                 )
             landed.count(place(self.layer, self._records(rows, now), now, rows.problems))
-            log.info("%s: checked %d rows", self.file.name, landed.rows + landed.quarantined)
+            log.info(
+                "Checking %s: %d rows so far", self.file.name, landed.rows + landed.quarantined
+            )
         return landed
 
     def run(self, options: ReadOptions) -> Landed:
@@ -100,7 +102,7 @@ class FileImport:
             commit(self.layer, batch, contents_of(self.layer, placed))
             after = batch.id
             landed.count(placed)
-            log.info("%s: imported %d rows", self.file.name, landed.rows)
+            log.info("Importing %s: %d rows so far", self.file.name, landed.rows)
 
     def _steps(
         self, options: ReadOptions, position: sa.Row | None, now: int

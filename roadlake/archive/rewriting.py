@@ -111,8 +111,8 @@ def _place_again(layer: Layer, wanted: sa.Select) -> Landed:
                 commit(layer, batch, contents_of(layer, placed))
                 ours.update(added.file.id for added in batch.adds)
                 landed.count(placed)
-                done = landed.rows + landed.quarantined
-                log.info("%s: %d of %d records", layer.name, done, total)
+                if (done := landed.rows + landed.quarantined) < total:
+                    log.info("%s: %d of %d records", layer.name, done, total)
             return landed
 
 
