@@ -7,9 +7,9 @@ import dagster as dg
 from assets.partitions import day_period
 from resources.project import ProjectResource
 from roadlake.herd.days import DayRegistrar
-from roadlake.herd.manifests import input_manifest
+from roadlake.herd.manifests import Document, input_manifest
 from roadlake.herd.names import Names
-from roadlake.herd.registry import Document, Registry
+from roadlake.herd.registry import Registry
 from roadlake.project import Project
 
 #: Marks the daemon's runs, which make a version valid at most every ten minutes.

@@ -8,7 +8,7 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake_cli.options import AsJson, Output
-from roadlake_cli.terminal import output_to, print_json, print_table
+from roadlake_cli.terminal import note, output_to, print_json, print_table
 
 if TYPE_CHECKING:
     from roadlake.apps.jars import Jars
@@ -31,6 +31,8 @@ def apps(as_json: AsJson = False) -> None:
         counts = Embedded(project.lake.catalog).counts()
     if as_json:
         return print_json([row | counts.get(row["id"], {}) for row in rows])
+    if not all(row["state"] for row in rows):
+        note("Entities with no state wait for the weaver: `roadlake up` or `roadlake run`.")
     names = ["id", "action", "state", "info"]
     return print_table(names, ([row[name] for name in names] for row in rows))
 

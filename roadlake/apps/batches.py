@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from roadlake.apps.application import Batch, load_application
 from roadlake.apps.embedded import crash_report
 from roadlake.apps.reading import SteadyReader
 from roadlake.apps.turns import taking_turn
+from roadlake.archive.bookmarks import bookmark_of, progress_at
 from roadlake.archive.progress import Progress, resume
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import embedded
@@ -37,7 +37,6 @@ MAX_RESULT_BYTES = 900_000
 
 # A broker that is down must not keep a sensor past its time limit.
 _LOOK_S = 15
-_PROGRESS = TypeAdapter(Progress)
 _has_outbox = embedded.c.outbox.is_not(None)
 _unfinished = sa.select(
     *embedded.c["id", "input", "output", "stops_at", "problem", "progress"],
@@ -84,7 +83,7 @@ class Batches:
             return not job.problem  # One run records it. The next waits until it is mended.
         if job.problem or job.has_outbox or job.progress is None or self._has_timed_out(job):
             return True
-        progress = _PROGRESS.validate_python(job.progress)
+        progress = progress_at(job.progress, job.input)
         return progress.is_broken_by(topic) or progress.lag(topic) > 0
 
     def _has_timed_out(self, job: sa.Row) -> bool:
@@ -112,7 +111,7 @@ class Batches:
 
     def _process(self, job: sa.Row, writer: Writer) -> None:
         is_last, now_ms = self._has_timed_out(job), self.catalog.now_ms()
-        stored = _PROGRESS.validate_python(job.progress) if job.progress else None
+        stored = progress_at(job.progress, job.input) if job.progress else None
         with Reader(self.kafka, job.input, group=f"roadlake-{job.output}") as reader:
             progress, topic = resume(stored, job.input, self.kafka, reader, [])
             skipped = Counter(job.skipped)
@@ -120,7 +119,9 @@ class Batches:
                 log.warning("%s: %s", job.id, incident.message)
                 skipped += Counter({"deleted by the broker unread": incident.lost_offsets})
             progress.incidents = []
-            job = self._update(job, progress=_dumped(progress), skipped=dict(skipped), problem=None)
+            job = self._update(
+                job, progress=bookmark_of(progress), skipped=dict(skipped), problem=None
+            )
             steady = SteadyReader(reader, topic, now_ms, self.batch_rows)
             for values in steady.batches(progress, job.stops_at if is_last else None):
                 job = self._commit(job, progress, values)
@@ -138,7 +139,7 @@ class Batches:
         outbox = {"identity": output.identity, "ends": output.ends, "results": results}
         return self._update(
             job,
-            progress=_dumped(progress),
+            progress=bookmark_of(progress),
             state=batch.state,
             outbox=outbox if results else None,
             commits=job.commits + 1,
@@ -188,10 +189,6 @@ class Batches:
             if updated := tx.execute(update).first():
                 return updated
         raise ConflictError(f"The job of {job.id} has been stopped.")
-
-
-def _dumped(progress: Progress) -> Any:
-    return _PROGRESS.dump_python(progress, mode="json")
 
 
 def _apply(

@@ -83,6 +83,10 @@ class Entity:
             raise InputError('The arguments must be a map, like {"interval": "10"}.')
         return {name: v if isinstance(v, str) else json.dumps(v) for name, v in given.items()}
 
+    def check_action(self) -> None:
+        if self.action not in ("START", "STOP", "END"):
+            raise InputError("The action must be START, STOP or END.")
+
     def value(self, attribute: str) -> Any:
         return value_of(self.document.get(attribute))
 

@@ -10,7 +10,8 @@ import httpx
 from roadlake.apps.jars import MEDIA_TYPE
 from roadlake.apps.jobs import JobSpec, JobStatus
 from roadlake.errors import InputError, ServiceError
-from roadlake.ngsi.hosts import new_client, place_of
+from roadlake.http_client import http_client
+from roadlake.ngsi.hosts import place_of
 
 _ENDINGS = ("FINISHED", "FAILED", "CANCELED")
 _STARTING = ("INITIALIZING", "CREATED")
@@ -120,7 +121,7 @@ class Flink:
             self._listings.clear()
             options["timeout"] = _SLOW_CALL_S
         try:
-            with new_client() as client:
+            with http_client() as client:
                 response = client.request(method, self._url + path, **options)
         except httpx.HTTPError:
             raise ServiceError(f"{self._place} cannot be reached.") from None

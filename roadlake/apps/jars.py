@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from roadlake.catalog.lake import Lake, checksums, is_live, new_slot
 from roadlake.catalog.schema import files
+from roadlake.clock import iso_time
 from roadlake.errors import DamagedFileError, InputError, ServiceError
-from roadlake.ngsi.documents import timestamp
 from roadlake.ngsi.errors import NotFoundError
 from roadlake.settings.apps import AppsSettings
 
@@ -98,5 +98,5 @@ def _described(file: sa.Row) -> dict[str, object]:
         "uri": SCHEME + file.owner,
         "size": file.size,
         "sha256": file.checksum,
-        "uploadedAt": timestamp(file.state_since),
+        "uploadedAt": iso_time(file.state_since),
     }

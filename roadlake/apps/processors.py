@@ -53,8 +53,7 @@ def remove_job(survey: Survey, job: sa.Row) -> None:
 
 
 def _wanted(survey: Survey, entity: Entity) -> tuple[str, str, JobSpec] | None:
-    if entity.action != "START":
-        raise InputError("The action must be START, STOP or END.")
+    entity.check_action()
     declared = survey.declared
     topics = declared.input_of(entity), declared.topic_of(entity)
     application = declared.related(entity, "hasApplication", APPLICATION)

@@ -5,11 +5,12 @@ the rest of the series would come too late for its windows.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from roadlake.archive.bookmarks import advance
 from roadlake.archive.progress import Progress
 from roadlake.streams.reader import Fetched, Reader
 from roadlake.streams.topic import TopicState
@@ -72,10 +73,4 @@ class SteadyReader:
         taken, left = Fetched(), run.records["_offset"][count:]
         taken.add(run.records[:count])
         next_offset, end = left[0].as_py() if left else run.next_offset, self.topic.ends[partition]
-        move = progress.move(partition, end, next_offset, count, taken.last.get(partition))
-        progress.positions[partition] = replace(
-            progress.positions[partition],
-            next_offset=next_offset,
-            seen_end=end,
-            checkpoints=move.checkpoints,
-        )
+        advance(progress, partition, end, next_offset, taken.last.get(partition))

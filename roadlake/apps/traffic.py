@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from roadlake.apps.application import Batch
 from roadlake.apps.windows import Window
-from roadlake.clock import DAY_MS, to_ms
+from roadlake.clock import DAY_MS, iso_time, to_ms
 from roadlake.errors import InputError
-from roadlake.ngsi.documents import timestamp
 
 # Values are held as whole multiples of this part of one.
 _PARTS = 10**18
@@ -98,4 +97,4 @@ def _read(message: dict[str, Any]) -> _Sample:
 
 def _result(name: str, sample: _Sample, ms: int, value: float) -> tuple[str, dict[str, Any]]:
     result = {"metric_name": name, "metric": sample.labels, "value": value}
-    return sample.series, result | {"timestamp": timestamp(ms)}
+    return sample.series, result | {"timestamp": iso_time(ms)}

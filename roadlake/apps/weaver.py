@@ -90,6 +90,7 @@ class Weaver:
         if entity.type == PROCESSOR:
             return decide_processor(survey, entity)
         if entity.type == SOURCE:
+            entity.check_action()
             info = f"Its records are in the topic {survey.declared.topic_of(entity)}."
             return Status("STOPPED" if entity.action == "STOP" else "RUNNING", info)
         return Status("FAILED", "Results are not forwarded. Read their topic, or give it a layer.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from roadlake.archive.bookmarks import advance
 from roadlake.archive.progress import Position, Progress, next_generation, resume
 from roadlake.errors import ConflictError, ServiceError
 from roadlake.features.backlog import BATCH_ROWS
@@ -85,10 +86,7 @@ class Follower:
         for fetched in reader.batches(progress.source.source, progress.starts, BATCH_ROWS):
             for partition, offset in fetched.next_offsets.items():
                 last = fetched.last.get(partition)
-                move = progress.move(partition, topic.ends[partition], offset, 0, last)
-                progress.positions[partition] = Position(
-                    offset, seen_end=move.seen_end, checkpoints=move.checkpoints
-                )
+                advance(progress, partition, topic.ends[partition], offset, last)
             with self.uninterrupted():
                 taken += self._hand_over(fetched, progress)
                 reader.acknowledge(fetched.next_offsets)

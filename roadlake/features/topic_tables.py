@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from roadlake.archive.batch import Source
-from roadlake.archive.progress import Position, Progress
+from roadlake.archive.bookmarks import bookmark_of, progress_at
+from roadlake.archive.progress import Progress
 from roadlake.features.ledger import Bookmark, Ledger
 from roadlake.features.loader import load_batch
 from roadlake.features.tables import inspect_table
@@ -37,29 +37,10 @@ class TopicTables:
     def progress(self) -> Progress | None:
         with self._transaction() as ledger:
             self._bookmark = stored = ledger.bookmark()
-        if not stored:
-            return None
-        positions = {
-            int(partition): Position(
-                at["next_offset"],
-                seen_end=at["seen_end"],
-                checkpoints=[(offset, mark) for offset, mark in at["checkpoints"]],
-            )
-            for partition, at in stored["partitions"].items()
-        }
-        return Progress(Source(stored["source"], self._topic, stored["identity"]), positions)
+        return progress_at(stored, self._topic) if stored else None
 
     def take(self, records: pa.Table, progress: Progress) -> None:
-        partitions = {
-            partition: {
-                "next_offset": at.next_offset,
-                "seen_end": at.seen_end,
-                "checkpoints": at.checkpoints,
-            }
-            for partition, at in progress.positions.items()
-        }
-        source = progress.source
-        moved = {"source": source.source, "identity": source.identity, "partitions": partitions}
+        moved = bookmark_of(progress)
         with self._transaction() as ledger:
             ledger.move(self._bookmark, moved)
             for incident in progress.incidents:

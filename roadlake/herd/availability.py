@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel
 
 from roadlake.catalog.schema_herd import herd_versions
 from roadlake.errors import InputError
-from roadlake.herd.manifests import Text
-from roadlake.herd.registry import Document, Question, Registry
+from roadlake.herd.manifests import Document, Text
+from roadlake.herd.registry import Question, Registry
 from roadlake.herd.versions import VALID
 
 MAX_VALUES = 10_000

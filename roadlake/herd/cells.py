@@ -16,10 +16,11 @@ from roadlake.catalog.schema_herd import herd_versions
 from roadlake.catalog.withdrawals import archive_dataset
 from roadlake.clock import Period, day_of, start_of
 from roadlake.errors import ConflictError
-from roadlake.herd.manifests import MANIFEST, output_manifest
+from roadlake.herd.manifests import MANIFEST, Document, output_manifest
 from roadlake.herd.names import Names
-from roadlake.herd.registry import Document, Registry
-from roadlake.herd.versions import Content, Partition, Registrar, Version, forget_swept_files
+from roadlake.herd.pruning import prune_versions
+from roadlake.herd.registry import Registry
+from roadlake.herd.versions import Content, Partition, Registrar, Version
 
 _CELLS_PER_COMMIT = 20
 
@@ -66,8 +67,7 @@ def describe_cells(
         mark_seen(layer, "described", cells)
         yield from described
     if places:
-        with catalog.write() as tx:
-            forget_swept_files(tx)
+        prune_versions(catalog)
 
 
 def register_cell(registrar: Registrar, layer: Layer, cell: Cell) -> Version | None:

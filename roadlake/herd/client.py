@@ -1,17 +1,13 @@
 """The downloader's calls to a registration server: herd's or ours."""
 
-import ssl
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
 from roadlake.errors import InputError, ServiceError
-from roadlake.herd.manifests import FORMAT_NAMES, REST, InputManifest, join_values
-
-Document = dict[str, Any]
+from roadlake.herd.manifests import FORMAT_NAMES, REST, Document, InputManifest, join_values
 
 _TIMEOUT_S = 300
 _FORMAT_PATH = (
@@ -42,16 +38,6 @@ class Server:
         if not token.isprintable():
             raise InputError("--password holds a line break or another control character.")
         return {"Authorization": f"Bearer {token}".encode()} if token else {}
-
-
-def http_client(**options: Any) -> httpx.Client:
-    """Like the original, it takes no proxy from the environment."""
-    return httpx.Client(verify=_certificates(), trust_env=False, **options)
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return ssl.create_default_context()
 
 
 class HerdClient:
@@ -136,7 +122,7 @@ def _document(server: Server, reply: httpx.Response) -> Document:
         document = reply.json()
         if reply.is_success:
             return dict(document)
-        message = str(document.get("message") or document["detail"])
+        message = str(document["message"])
     except (ValueError, TypeError, KeyError, AttributeError):
         message = "that is no reply of herd. Check the host and port, and --ssl."
     shown = "".join(letter if letter.isprintable() else " " for letter in message[:2000])

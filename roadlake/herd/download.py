@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from roadlake.errors import InputError, ServiceError
-from roadlake.herd.client import Document, HerdClient, Server, http_client
+from roadlake.herd.client import HerdClient, Server
 from roadlake.herd.from_registry import registry_source
 from roadlake.herd.manifests import (
     CHECKSUM_ATTRIBUTE,
     FILES_ATTRIBUTE,
     MANIFEST,
+    Document,
     InputManifest,
     attributes_of,
     output_manifest,
 )
 from roadlake.herd.transfer import Source, Transfer, Transport, Wanted, checked_path, filling
+from roadlake.http_client import http_client
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,9 @@ from urllib.parse import quote
 import httpx
 
 from roadlake.errors import ServiceError
-from roadlake.herd.client import Server, http_client, refused
+from roadlake.herd.client import Server, refused
 from roadlake.herd.transfer import Incoming, PassingError, Source, Transport, Wanted
+from roadlake.http_client import http_client
 
 
 @contextmanager

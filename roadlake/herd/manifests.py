@@ -12,6 +12,8 @@ from pydantic.alias_generators import to_camel
 from roadlake.errors import InputError
 from roadlake.settings.base import Section
 
+Document = dict[str, Any]
+
 MANIFEST = "manifest.json"
 REST = "/herd-app/rest"
 #: A storage with this attribute is one of ours, and hands out its files below the value.

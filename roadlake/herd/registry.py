@@ -3,20 +3,18 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from roadlake.catalog.schema_herd import herd_versions
-from roadlake.clock import to_datetime
+from roadlake.clock import iso_time
 from roadlake.errors import ConflictError, InputError
 from roadlake.herd import versions
 from roadlake.herd.errors import NotRegisteredError
-from roadlake.herd.manifests import CHECKSUM_ATTRIBUTE, FILES_ATTRIBUTE, REST
+from roadlake.herd.manifests import CHECKSUM_ATTRIBUTE, FILES_ATTRIBUTE, REST, Document
 from roadlake.herd.names import Definition, Names
+from roadlake.herd.pruning import KEPT_DAYS
 from roadlake.herd.versions import VALID, Version, files_of, find_versions, status_of
-
-Document = dict[str, Any]
 
 FILES_PATH = f"{REST}/storageFiles"
 
@@ -80,7 +78,8 @@ class Registry:
                 return version
             raise NotRegisteredError(
                 f"{question.definition.name} has no {status} version for {question.value}: "
-                f"version {version.version} is {found_status}."
+                f"version {version.version} is {found_status}. "
+                "`roadlake run` registers the rows that it has now."
             )
         raise NotRegisteredError(self._what_is_missing(question))
 
@@ -108,7 +107,7 @@ class Registry:
             "attributes": _named(_attributes(version, listed)),
             "businessObjectDataParents": self._keys(versions.parents_of(self.tx, version)),
             "businessObjectDataChildren": self._keys(versions.children_of(self.tx, version)),
-            "createdOn": _iso(version.valid_from),
+            "createdOn": iso_time(version.valid_from),
         }
 
     def versions(self, question: Question) -> Document:
@@ -168,11 +167,14 @@ class Registry:
             return f"For {question.value}, the subPartitionValues of {name} are like " + (
                 f'["{tiles[0]}"].' if tiles[0] else "[]."
             )
-        return f"{name} has no such format version or data version for {question.value}."
+        return (
+            f"{name} has no such format version or data version for {question.value}. A version "
+            f"whose files are gone is forgotten {KEPT_DAYS} days after the next one came."
+        )
 
 
 def _attributes(version: Version, listed: list[sa.Row]) -> dict[str, str]:
-    attributes = {"validFrom": _iso(version.valid_from)}
+    attributes = {"validFrom": iso_time(version.valid_from)}
     if version.run_id:
         attributes["dagsterRunId"] = version.run_id
     offsets: dict[str, list[int]] = {}
@@ -190,7 +192,3 @@ def _name(file: sa.Row) -> str:
 
 def _named(attributes: dict[str, str]) -> list[Document]:
     return [{"name": name, "value": value} for name, value in attributes.items()]
-
-
-def _iso(ms: int) -> str:
-    return to_datetime(ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -133,11 +133,6 @@ class Registrar:
             insert_rows(self.tx, herd_files, [row | {"file_id": file_id} for file_id in chunk])
 
 
-def forget_swept_files(tx: sa.Connection) -> None:
-    is_stored = sa.exists().where(files.c.id == herd_files.c.file_id)
-    tx.execute(herd_files.delete().where(herd_files.c.end_version >= 0, ~is_stored))
-
-
 def find_versions(tx: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Version]:
     """By partition, and the oldest of each first."""
     order = herd_versions.c["dataset", "value", "tile", "version"]

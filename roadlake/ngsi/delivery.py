@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import notifications, subscriptions
-from roadlake.clock import DAY_MS, MINUTE_MS
+from roadlake.clock import DAY_MS, MINUTE_MS, iso_time
 from roadlake.errors import InputError, RoadlakeError
-from roadlake.ngsi.documents import JSON_LD, Document, as_plain_json, timestamp
+from roadlake.ngsi.documents import JSON_LD, Document, as_plain_json
 from roadlake.ngsi.subscriptions import Subscription
 
 # For this long a sender has a subscription to itself. If it dies, another takes over.
@@ -80,10 +80,10 @@ class Courier:
         now, delivery = self.catalog.now_ms(), dict(subscription.delivery)
         delivery["timesSent"] = delivery.get("timesSent", 0) + 1
         if error:
-            delivery |= {"status": "failed", "lastFailure": timestamp(now)}
+            delivery |= {"status": "failed", "lastFailure": iso_time(now)}
             delivery["lastFailureReason"] = str(error)
         else:
-            delivery |= {"status": "ok", "lastSuccess": timestamp(now)}
+            delivery |= {"status": "ok", "lastSuccess": iso_time(now)}
         # A host that is not allowed is no outage.
         is_retried = error is not None and not isinstance(error, InputError)
         wait_ms = min(_FIRST_RETRY_MS << min(subscription.failures, 20), _LONGEST_WAIT_MS)

@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from roadlake.clock import to_datetime
 from roadlake.errors import InputError
 from roadlake.ngsi.errors import UnsupportedError
 
@@ -48,10 +47,6 @@ def _check_values(value: Any, levels_left: int) -> None:
             raise RecursionError
         for item in value.values() if isinstance(value, dict) else value:
             _check_values(item, levels_left - 1)
-
-
-def timestamp(ms: int) -> str:
-    return to_datetime(ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def check_uri(text: object, what: str) -> str:

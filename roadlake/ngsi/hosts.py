@@ -1,27 +1,15 @@
 """Requests to addresses that entities and subscriptions name, kept to the allowed hosts."""
 
-import ssl
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from functools import cache
 from typing import Any
 
 import httpx
 
 from roadlake.errors import InputError, ServiceError
+from roadlake.http_client import http_client
 
 _MAX_REDIRECTS = 5
-_TIMEOUT_S = 10
-
-
-def new_client(**options: Any) -> httpx.Client:
-    """It follows no redirect, and ignores the proxies and passwords of the environment."""
-    return httpx.Client(verify=_certificates(), trust_env=False, timeout=_TIMEOUT_S, **options)
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return ssl.create_default_context()
 
 
 def place_of(url: httpx.URL) -> str:
@@ -55,7 +43,7 @@ def requesting(
     """Yields a successful response whose body is yet to be read. Each redirect is checked."""
     url = parse_address(address)
     try:
-        with new_client() as client:
+        with http_client() as client:
             request = client.build_request(method, url, **options)
             for _ in range(_MAX_REDIRECTS + 1):
                 url = request.url

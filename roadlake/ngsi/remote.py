@@ -7,9 +7,10 @@ from urllib.parse import quote
 import httpx
 
 from roadlake.errors import ServiceError
+from roadlake.http_client import http_client
 from roadlake.ngsi.documents import PREFIX, Document, context_link
 from roadlake.ngsi.errors import NotFoundError
-from roadlake.ngsi.hosts import new_client, place_of
+from roadlake.ngsi.hosts import place_of
 
 _PAGE = 100
 
@@ -44,7 +45,7 @@ class RemoteEntities:
     def _call(self, method: str, id: str = "", rest: str = "", **options: Any) -> Any:
         address = f"{self._url}/entities" + (f"/{quote(id, safe=':')}{rest}" if id else "")
         try:
-            with new_client(headers=self._headers) as client:
+            with http_client(headers=self._headers) as client:
                 response = client.request(method, address, **options)
             if response.status_code in (200, 204):
                 return response.json() if method == "GET" else None

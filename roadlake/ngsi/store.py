@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import entities
+from roadlake.clock import iso_time
 from roadlake.errors import InputError
 from roadlake.ngsi.documents import (
     CORE_CONTEXT,
@@ -20,7 +21,6 @@ from roadlake.ngsi.documents import (
     check_name,
     check_object,
     checked_attributes,
-    timestamp,
 )
 from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError
 from roadlake.ngsi.subscriptions import Subscription, active_subscriptions, queue_notification
@@ -83,7 +83,7 @@ class Changes:
             "id": check_id(given.get("id")),
             "type": check_name(given.get("type"), "The type"),
             "@context": given.get("@context", CORE_CONTEXT),
-            "createdAt": timestamp(self.now_ms),
+            "createdAt": iso_time(self.now_ms),
         }
         self._save(entity, checked_attributes(given))
 
@@ -113,7 +113,7 @@ class Changes:
         self.tx.execute(entities.delete().filter_by(id=id))
 
     def _save(self, entity: Document, written: Document) -> None:
-        now = entity["modifiedAt"] = timestamp(self.now_ms)
+        now = entity["modifiedAt"] = iso_time(self.now_ms)
         for name, attribute in written.items():
             created = entity.get(name, {}).get("createdAt", now)
             entity[name] = attribute | {"createdAt": created, "modifiedAt": now}

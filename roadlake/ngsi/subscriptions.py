@@ -11,7 +11,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, Validatio
 
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import notifications, subscriptions
-from roadlake.clock import to_ms
+from roadlake.clock import iso_time, to_ms
 from roadlake.errors import InputError
 from roadlake.ngsi.documents import (
     CORE_CONTEXT,
@@ -19,7 +19,6 @@ from roadlake.ngsi.documents import (
     check_id,
     check_object,
     shown,
-    timestamp,
 )
 from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError, UnsupportedError
 from roadlake.ngsi.query import parse_query
@@ -141,7 +140,7 @@ def queue_notification(
         "id": f"urn:ngsi-ld:Notification:{uuid.uuid4()}",
         "type": "Notification",
         "subscriptionId": subscription.id,
-        "notifiedAt": timestamp(now_ms),
+        "notifiedAt": iso_time(now_ms),
         "data": [shown(entity, [form.format], form.attributes)],
     }
     number = (tx.scalar(sa.select(sa.func.max(notifications.c.number)).where(own)) or 0) + 1

@@ -5,18 +5,15 @@ import os
 import secrets
 import tempfile
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from roadlake.project import Project
 from roadlake.settings.project import FILE_NAME
-
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 TOKEN_FILE = "token"
 

@@ -5,15 +5,15 @@ import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from fastapi.responses import JSONResponse
+from fastapi import Response
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from roadlake.web.access import is_same_token
+from roadlake.web.refusals import refusal
 
 _READS = ("GET", "HEAD")
 _PAGES = ("/", "/docs")
-_NGSI_REFUSAL = "https://uri.etsi.org/ngsi-ld/errors/InvalidRequest"
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -49,31 +49,25 @@ class Guard:
         app = self._refusal(scope["method"], scope["path"], headers) or self._app
         return await app(scope, receive, send_with_headers)
 
-    def _refusal(self, method: str, path: str, headers: Headers) -> JSONResponse | None:
+    def _refusal(self, method: str, path: str, headers: Headers) -> Response | None:
         # A hostile name that resolves to loopback would otherwise count as our own origin.
         if not self._token and not is_loopback(_host_name(headers.get("host", ""))):
-            return _refuse(path, 403, "Ask for localhost or 127.0.0.1, or set ROADLAKE_TOKEN.")
+            return refusal(path, 403, "Ask for localhost or 127.0.0.1, or set ROADLAKE_TOKEN.")
         follows_link = headers.get("sec-fetch-dest") == "document" and path in _PAGES
         if _is_from_another_site(headers) and not (follows_link and method == "GET"):
-            return _refuse(path, 403, "Other web sites may not use this service.")
+            return refusal(path, 403, "Other web sites may not use this service.")
         needs_token = self._token and path != "/health"
         if needs_token and not is_same_token(_given_token(method, headers), self._token or ""):
-            refusal = _refuse(
+            reply = refusal(
                 path,
                 401,
                 "Send the header `Authorization: Bearer TOKEN` with the service's ROADLAKE_TOKEN. "
                 "In a browser, give it as the password, with any user name.",
             )
-            refusal.headers.append("WWW-Authenticate", "Bearer")
-            refusal.headers.append("WWW-Authenticate", 'Basic realm="roadlake", charset="UTF-8"')
-            return refusal
+            reply.headers.append("WWW-Authenticate", "Bearer")
+            reply.headers.append("WWW-Authenticate", 'Basic realm="roadlake", charset="UTF-8"')
+            return reply
         return None
-
-
-def _refuse(path: str, status: int, detail: str) -> JSONResponse:
-    # NGSI-LD clients fail on an error that has no type.
-    kind = {"type": _NGSI_REFUSAL} if path.startswith("/ngsi-ld/") else {}
-    return JSONResponse({"detail": detail} | kind, status)
 
 
 def _host_name(host: str) -> str:

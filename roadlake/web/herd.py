@@ -1,18 +1,14 @@
 """The registry: herd's read calls, and the files themselves."""
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from pathlib import Path as LocalPath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
-from fastapi.routing import APIRoute
 
-from roadlake.errors import ConflictError, InputError, RoadlakeError
 from roadlake.herd.availability import AvailabilityRequest, availability
 from roadlake.herd.errors import NotRegisteredError
 from roadlake.herd.manifests import REST, split_values
@@ -20,8 +16,8 @@ from roadlake.herd.names import Names
 from roadlake.herd.registry import FILES_PATH, Question, Registry
 from roadlake.project import Project
 from roadlake.web.access import OpenProject, is_same_token, project_token
+from roadlake.web.refusals import ExplainingRoute
 
-_STATUS = {NotRegisteredError: 404, InputError: 400, ConflictError: 409, RoadlakeError: 503}
 _DATA = (
     "/businessObjectData/namespaces/{namespace}/businessObjectDefinitionNames/{name}"
     "/businessObjectFormatUsages/{usage}/businessObjectFormatFileTypes/{file_type}"
@@ -29,33 +25,7 @@ _DATA = (
 _INT32: dict[str, Any] = {"ge": 0, "lt": 2**31}
 
 
-class HerdRoute(APIRoute):
-    """Errors have herd's body."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def explaining(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except RoadlakeError as error:
-                status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
-                return _error(status, str(error))
-            except RequestValidationError as error:
-                first = error.errors()[0]
-                return _error(400, f"{first['loc'][-1]}: {first['msg']}.")
-            except HTTPException as error:
-                return _error(error.status_code, error.detail)
-
-        return explaining
-
-
-def _error(status: int, message: str) -> Response:
-    described = {"statusCode": status, "statusDescription": HTTPStatus(status).phrase}
-    return JSONResponse(described | {"message": message, "messageDetails": []}, status)
-
-
-router = APIRouter(prefix=REST, route_class=HerdRoute, tags=["herd"])
+router = APIRouter(prefix=REST, route_class=ExplainingRoute, tags=["herd"])
 
 
 @contextmanager
@@ -162,7 +132,9 @@ def get_file(
     return FileResponse(address, 200, headers, "application/octet-stream", stat_result=found)
 
 
-@router.api_route("/{_:path}", methods=["GET", "POST", "PUT", "DELETE"], include_in_schema=False)
+@router.api_route(
+    "/{_:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False
+)
 def refuse_other_calls() -> None:
     raise NotRegisteredError(
         "This registry has only herd's calls that read data, versions, availability, key prefixes "

@@ -12,11 +12,11 @@ from fastapi.concurrency import run_in_threadpool
 from roadlake.apps import jars
 from roadlake.errors import InputError, RoadlakeError
 from roadlake.ngsi.delivery import Courier
-from roadlake.ngsi.errors import NotFoundError
 from roadlake.project import Project
 from roadlake.settings.apps import LARGEST_JAR_MB
 from roadlake.web import ngsi_api
 from roadlake.web.access import OpenProject, ServedProject, require_token
+from roadlake.web.refusals import ExplainingRoute
 
 _LOOK_EVERY_S = 0.5
 _SENDERS = 8
@@ -47,7 +47,7 @@ def _notify(served: ServedProject, stop: threading.Event) -> None:
     senders.shutdown(wait=False, cancel_futures=True)
 
 
-router = APIRouter(lifespan=_notifying)
+router = APIRouter(lifespan=_notifying, route_class=ExplainingRoute)
 router.include_router(ngsi_api.router)
 
 
@@ -64,10 +64,7 @@ def list_jars(project: OpenProject) -> list[dict[str, Any]]:
 @router.get(jars.ROUTE + "/{name}", tags=["JARs"])
 def fetch_jar(name: str, project: OpenProject) -> Response:
     """One JAR."""
-    try:
-        return Response(_jars(project).read(name), media_type=jars.MEDIA_TYPE)
-    except NotFoundError as error:
-        raise HTTPException(404, str(error)) from None
+    return Response(_jars(project).read(name), media_type=jars.MEDIA_TYPE)
 
 
 @router.put(

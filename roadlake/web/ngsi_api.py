@@ -1,7 +1,7 @@
 """The NGSI-LD calls for entities, batches and subscriptions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -12,24 +12,27 @@ from roadlake.ngsi.errors import UnsupportedError
 from roadlake.ngsi.query import parse_query
 from roadlake.ngsi.store import Changes, EntityStore, Only
 from roadlake.ngsi.subscriptions import Subscriptions
-from roadlake.web.access import Endpoint, require_token
+from roadlake.web.access import require_token
 from roadlake.web.ngsi_http import (
     MAX_PAGE,
     Body,
-    NgsiRoute,
     OwnCatalog,
     Page,
     documents_reply,
     options_among,
-    problem_of,
     refuse_others,
     reply,
     split,
 )
+from roadlake.web.refusals import ExplainingRoute, ngsi_problem, status_of
 
-router = APIRouter(prefix=PREFIX, route_class=NgsiRoute, tags=["NGSI-LD"])
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
+router = APIRouter(prefix=PREFIX, route_class=ExplainingRoute, tags=["NGSI-LD"])
 
 _FORMS = ("normalized", "keyValues", "sysAttrs")
+# Up to here, a body over the limit is refused by `Body`, in a form that clients can read.
+_LARGEST_EXPLAINED_BYTES = 16 << 20
 
 
 def _route(method: str, path: str, status: int = 200) -> Callable[[Endpoint], Endpoint]:
@@ -44,6 +47,7 @@ def _route(method: str, path: str, status: int = 200) -> Callable[[Endpoint], En
                 status_code=status,
                 dependencies=[] if method == "GET" else [Depends(require_token)],
                 include_in_schema=not slash,
+                max_body_size=_LARGEST_EXPLAINED_BYTES,
             )
         return endpoint
 
@@ -163,7 +167,7 @@ def change_entities(operation: str, catalog: OwnCatalog, body: Body, options: st
                 is_new = not changes.exists(id)
                 _change(changes, operation, options, item, is_new)
             except InputError as error:
-                errors.append({"entityId": id, "error": problem_of(error)})
+                errors.append({"entityId": id, "error": ngsi_problem(status_of(error), str(error))})
             else:
                 done.append(id)
                 created += [id] if is_new else []

@@ -2,78 +2,32 @@
 
 import json
 import re
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 
 from roadlake.catalog.database import Catalog
-from roadlake.errors import InputError, RoadlakeError
+from roadlake.errors import InputError
 from roadlake.ngsi.documents import (
     CONTEXT_RELATION,
     CORE_CONTEXT,
     JSON_LD,
+    MAX_BYTES,
     Document,
     as_plain_json,
     parse_json,
 )
-from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError, UnsupportedError
+from roadlake.ngsi.errors import UnsupportedError
 from roadlake.web.access import OpenProject
 
 MAX_PAGE = 1000
-
-_PROBLEMS: dict[type[Exception], tuple[int, str]] = {
-    NotFoundError: (404, "ResourceNotFound"),
-    AlreadyExistsError: (409, "AlreadyExists"),
-    UnsupportedError: (422, "OperationNotSupported"),
-    InputError: (400, "BadRequestData"),
-    RoadlakeError: (500, "InternalError"),
-}
 
 
 def reply(content: Any, status: int = 200, headers: Any = None) -> Response:
     # Escaped, since JSON may hold halves of surrogate pairs that UTF-8 cannot.
     return Response(json.dumps(content), status, headers, "application/json")
-
-
-def problem_of(error: RoadlakeError) -> Document:
-    status, name = next(found for kind, found in _PROBLEMS.items() if isinstance(error, kind))
-    return _problem(status, name, str(error))
-
-
-def _problem(status: int, name: str, detail: str) -> Document:
-    return {
-        "type": f"https://uri.etsi.org/ngsi-ld/errors/{name}",
-        "title": re.sub(r"\B([A-Z])", r" \1", name).capitalize(),
-        "status": status,
-        "detail": detail,
-    }
-
-
-class NgsiRoute(APIRoute):
-    """Clients break on any error that is not one of the standard's."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def explaining(request: Request) -> Response:
-            headers = None
-            try:
-                return await handle(request)
-            except RoadlakeError as error:
-                problem = problem_of(error)
-            except RequestValidationError as error:
-                first = error.errors()[0]
-                problem = problem_of(InputError(f"{first['loc'][-1]}: {first['msg']}."))
-            except HTTPException as error:
-                problem = _problem(error.status_code, "InvalidRequest", error.detail)
-                headers = error.headers
-            return reply(problem, problem["status"], headers)
-
-        return explaining
 
 
 def _own_catalog(request: Request, project: OpenProject) -> Catalog:
@@ -86,7 +40,9 @@ def _own_catalog(request: Request, project: OpenProject) -> Catalog:
 
 async def _body(request: Request) -> Any:
     """A context given as a `Link` header is moved into the body."""
-    body = parse_json(await request.body())
+    if len(content := await request.body()) > MAX_BYTES:
+        raise HTTPException(413, f"The body is over the limit of {MAX_BYTES:,} bytes.")
+    body = parse_json(content)
     links = re.findall(r"<([^<>]*)>([^<]*)", request.headers.get("link", ""))
     linked = next((url for url, parameters in links if CONTEXT_RELATION in parameters), None)
     for document in body if isinstance(body, list) else [body]:

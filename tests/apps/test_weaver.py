@@ -57,6 +57,7 @@ def test_each_mistake_is_explained_and_asks_for_no_more_runs(user):
         (entity("StreamApplication", "d", action="START"), "needs the attribute uri"),
         (application("e", "python:TrafficRate") | attributes(action="STOP"), "START or END"),
         (source("a", layer="counter"), "did you mean 'counters'"),
+        (source("typo") | attributes(action="STRAT"), "START, STOP or END"),
         (source("b", layer="gps"), "has no `topic`"),
         (source("c", topic="a b"), "no topic name"),
         (processor("a", SOURCE, APP) | attributes(action="GO"), "START, STOP or END"),

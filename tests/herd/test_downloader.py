@@ -2,7 +2,6 @@
 
 import base64
 import json
-import ssl
 import subprocess
 import sys
 import threading
@@ -27,6 +26,7 @@ from tests.support.herd import (
     wanted,
 )
 from tests.support.processes import free_port, wait_for
+from tests.support.tls import server_tls
 
 FILES = {"a.txt": b"first", "sub/é b.txt": b"second file"}
 ORDERS = wanted("ORDERS")
@@ -115,14 +115,7 @@ def test_a_real_herd_gets_the_originals_calls_and_only_s3_goes_by_the_proxy(
 def test_with_ssl_the_certificate_is_checked_and_the_password_is_sent(
     replies, s3_bucket, tmp_path, monkeypatch
 ):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=herd"
-    files = ["-keyout", key, "-out", certificate, "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(
-        [needs.program("openssl"), *new.split(), *files], check=True, capture_output=True
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate, tls = server_tls(tmp_path)
 
     with http_server(as_herd(replies), tls) as (port, calls):
         flags = *at(port), "-e", s3_bucket.endpoint, "-s", "true", "-u", "me", "-w", "word"

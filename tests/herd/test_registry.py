@@ -138,6 +138,15 @@ def test_a_question_with_no_answer_gets_herds_error_body_and_a_hint(project):
         assert service.put("/herd-app/rest/storages").json()["statusDescription"] == "Not Found"
 
 
+def test_a_refused_request_gets_herds_error_body_too(new_project, monkeypatch):
+    monkeypatch.setenv("ROADLAKE_TOKEN", TOKEN)
+    with served(new_project()) as service:
+        for headers, status in (({}, 401), ({"Sec-Fetch-Site": "cross-site"}, 403)):
+            reply = service.get("/herd-app/rest/storages/S3_MANAGED", headers=headers)
+            assert reply.status_code == reply.json()["statusCode"] == status
+            assert reply.json().keys() >= {"statusDescription", "message", "messageDetails"}
+
+
 def test_the_printed_manifest_is_downloaded_with_the_token_and_with_no_other(
     project, new_project, tmp_path, monkeypatch
 ):

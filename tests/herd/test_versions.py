@@ -15,8 +15,9 @@ from roadlake.archive.landing import land
 from roadlake.archive.rewriting import compact, reindex
 from roadlake.archive.verify import verify
 from roadlake.catalog.results import Results
-from roadlake.catalog.schema_herd import herd_files
+from roadlake.catalog.schema_herd import herd_files, herd_lineage
 from roadlake.clock import Period
+from roadlake.erasure import erase
 from roadlake.errors import SettingsError
 from roadlake.fixes import FIXES
 from roadlake.herd import versions
@@ -266,6 +267,92 @@ def test_a_version_of_results_has_no_replaced_rows_and_outlives_compaction(
     assert verify(measured.lake).problems == []
 
 
+def test_versions_with_no_files_are_forgotten_after_a_week_unless_they_are_parents(
+    measured, town_graph, clock
+):
+    def numbers(dataset):
+        return [data["version"] for data in history(measured, dataset)]
+
+    def wait_and_add_a_fix(**duration):
+        clock.skip(**duration)
+        add_fix(measured)
+        register(measured)
+
+    add(measured, late_van(town_graph))
+    measure(measured)
+    register(measured)
+    for _ in range(2):
+        wait_and_add_a_fix(minutes=1)
+    compact_files(measured)
+    register(measured)
+    sweep_all(measured, clock)
+    wait_and_add_a_fix(days=1)
+    assert numbers(CELL) == [0, 1, 2, 3, 4]
+
+    wait_and_add_a_fix(days=3)
+
+    (speeds,), (matches,) = history(measured, SPEEDS), history(measured, MATCHES)
+    assert (speeds["status"], matches["status"]) == ("VALID", "VALID")
+    assert matches["businessObjectDataParents"][0]["businessObjectDataVersion"] == 1
+    assert numbers(CELL) == [1, 3, 4, 5]
+    assert [status for status, _ in states(measured)] == ["DELETED", "VALID", "VALID", "VALID"]
+    with measured.lake.catalog.read() as tx:
+        assert {row.child for row in tx.execute(herd_lineage.select())} == {
+            speeds["id"],
+            matches["id"],
+        }
+
+
+def test_an_old_version_that_is_whole_is_kept(new_project, each_catalog, clock):
+    project = new_project(**each_catalog)
+    for _ in range(3):
+        add_fix(project)
+        register(project)
+        clock.skip(days=30)
+
+    assert states(project) == [("VALID", 1), ("VALID", 2), ("VALID", 3)]
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_no_version_gives_an_erased_vehicle_and_the_latest_is_whole(
+    measured, new_project, town_graph, clock, has_expired
+):
+    project, datasets = measured, [MATCHES] if has_expired else [CELL, MATCHES]
+    add(project, late_van(town_graph))
+    for _ in range(2):
+        measure(project)
+        register(project)
+        compact_files(project)
+    if has_expired:
+        project = new_project(project.folder, layers={"gps": {"ttl": "1 day"}})
+        clock.skip(days=2)
+        expire(project.layer("gps"))
+
+    def vehicles(dataset):
+        return [
+            set(rows_of(project, data)["vehicle_id"].to_pylist())
+            for data in history(project, dataset)
+            if files(data)
+        ]
+
+    others = {dataset: vehicles(dataset)[0] - {"late"} for dataset in datasets}
+    assert all("late" in vehicles(dataset)[-1] for dataset in datasets)
+
+    erase(project, "late", Period())
+
+    assert not any("late" in given for dataset in datasets for given in vehicles(dataset))
+    register(project)
+    for dataset in datasets:
+        assert not any("late" in given for given in vehicles(dataset))
+        assert (states(project, dataset)[-1][0], vehicles(dataset)[-1]) == (
+            "VALID",
+            others[dataset],
+        )
+    assert len(rows_of(project, history(project, SPEEDS)[-1])) == len(
+        project.speeds.read().to_arrow()
+    )
+
+
 def test_a_promotion_and_a_rollback_make_versions_whose_parent_is_their_map(measured, tmp_path):
     write_town(path := tmp_path / "other.osm.pbf", seed=9)
     sets, old = measured.result_sets, measured.result_sets.active()
@@ -344,3 +431,13 @@ def test_names_that_cannot_work_are_refused(new_project, definitions, message):
     settings = new_project(herd={"definitions": definitions}).settings
     with pytest.raises(SettingsError, match=message):
         Names(settings.herd, settings.layers)
+
+
+def test_a_file_that_was_written_again_does_not_raise_the_format(new_project):
+    project = new_project()
+    for _ in range(3):
+        add_fix(project)
+        compact(project.layer("gps"))
+        register(project)
+
+    assert [data["businessObjectFormatVersion"] for data in history(project)] == [0, 0, 0]

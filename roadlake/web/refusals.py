@@ -1,0 +1,84 @@
+"""Errors in the body that each API's clients can read: herd's, NGSI-LD's, or else FastAPI's."""
+
+import json
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from roadlake.errors import ConflictError, InputError, RoadlakeError
+from roadlake.herd.errors import NotRegisteredError
+from roadlake.herd.manifests import REST
+from roadlake.ngsi.documents import PREFIX
+from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError, UnsupportedError
+
+_STATUS = {
+    NotRegisteredError: 404,
+    NotFoundError: 404,
+    AlreadyExistsError: 409,
+    UnsupportedError: 422,
+    InputError: 400,
+    ConflictError: 409,
+    RoadlakeError: 503,
+}
+_NGSI_TYPES = {
+    400: "BadRequestData",
+    404: "ResourceNotFound",
+    409: "AlreadyExists",
+    422: "OperationNotSupported",
+    503: "InternalError",
+}
+
+
+def status_of(error: RoadlakeError) -> int:
+    return next(status for kind, status in _STATUS.items() if isinstance(error, kind))
+
+
+def ngsi_problem(status: int, message: str) -> dict[str, Any]:
+    """Clients break on any type that is not one of the standard's."""
+    name = _NGSI_TYPES.get(status, "InvalidRequest")
+    return {
+        "type": f"https://uri.etsi.org/ngsi-ld/errors/{name}",
+        "title": re.sub(r"\B([A-Z])", r" \1", name).capitalize(),
+        "status": 500 if name == "InternalError" else status,
+        "detail": message,
+    }
+
+
+def refusal(
+    path: str, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    body: dict[str, Any] = {"detail": message}
+    if path.startswith(PREFIX):
+        body = ngsi_problem(status, message)
+        status = body["status"]
+    elif path.startswith(REST):
+        body = {"statusCode": status, "statusDescription": HTTPStatus(status).phrase}
+        body |= {"message": message, "messageDetails": []}
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+class ExplainingRoute(APIRoute):
+    """Whatever fails in it becomes a `refusal`."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def explaining(request: Request) -> Response:
+            path = request.scope["path"]
+            try:
+                return await handle(request)
+            except RoadlakeError as error:
+                return refusal(path, status_of(error), str(error))
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                name = next(part for part in reversed(first["loc"]) if isinstance(part, str))
+                return refusal(path, 400, f"{name}: {first['msg']}.")
+            except HTTPException as error:
+                return refusal(path, error.status_code, error.detail, error.headers)
+
+        return explaining
