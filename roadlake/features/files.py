@@ -1,12 +1,14 @@
 """Read features from any vector file that GDAL opens, and send them as ukis-kafka does."""
 
+import json
 import logging
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -56,6 +58,8 @@ class VectorFile:
             is_csv = pyogrio.read_info(path, layer)["driver"] == "CSV"
             options = _CSV_OPTIONS if is_csv else {}
             info = pyogrio.read_info(path, layer, **options)
+            if info["driver"] in _GEOJSON_MEMBERS and Path(path).is_file():
+                _check_nothing_is_skipped(path, layer, info["driver"])
         if info["geometry_type"] is None:
             raise InputError(
                 f"{path} has no geometry. Nothing was sent.\nA CSV file needs the columns lon and "
@@ -109,6 +113,39 @@ def send_features(features: Iterable[Feature], kafka: Mapping[str, Any], topic: 
     """`kafka` holds librdkafka settings. Returns the number once the broker has them all."""
     writer = Writer(Kafka({**_LIKE_THE_ORIGINAL, **kafka}), topic)
     return writer.send((KEY, encode(feature)) for feature in features)
+
+
+def _check_nothing_is_skipped(path: str, layer: str, driver: str) -> None:
+    """GDAL passes over a member of GeoJSON that it cannot read, and does not say so."""
+    try:
+        members = _GEOJSON_MEMBERS[driver](Path(path))
+    except (ValueError, RecursionError):  # Zipped, or in a dialect that only GDAL reads.
+        return
+    found = pyogrio.read_info(path, layer, force_feature_count=True)["features"]
+    if found < members:
+        raise InputError(
+            f"{path}: only {found:,} of its {members:,} members are features. Nothing was sent.\n"
+            'Each must be a whole JSON object with "type": "Feature".'
+        )
+
+
+def _members_of_collection(path: Path) -> int:
+    # Each object shrinks to its number of members at once, so no geometry stays in memory.
+    def count(member: dict[str, Any]) -> int:
+        features = member.get("features")
+        return len(features) if isinstance(features, list) else 0
+
+    return int(json.loads(path.read_bytes(), object_hook=count))
+
+
+def _members_of_sequence(path: Path) -> int:
+    """One to a line, or each after a record separator."""
+    with path.open(encoding="utf-8-sig") as lines:
+        counts = Counter(line.startswith("\x1e") for line in lines if line.strip("\x1e \t\r\n"))
+    return counts[True] or counts[False]
+
+
+_GEOJSON_MEMBERS = {"GeoJSON": _members_of_collection, "GeoJSONSeq": _members_of_sequence}
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import geopandas
 import psycopg
 import pytest
 import shapely
+import yaml
 from confluent_kafka import Consumer, TopicPartition
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -19,8 +20,10 @@ from roadlake.settings.features import HandlerSettings
 from roadlake.streams.kafka import Kafka
 from tests.support import needs
 from tests.support.features import message, rejects, run, running, sql, write_configuration
+from tests.support.kafka_proxy import proxied
 from tests.support.postgres import PROGRAM_FOLDERS, running_postgres
 from tests.support.processes import wait_for
+from tests.support.tls import server_tls
 
 
 @contextmanager
@@ -241,3 +244,32 @@ def test_a_dump_is_valid_geojson_after_ctrl_c_and_the_next_one_goes_on(broker, t
         "geometry": None,
     }
     assert len(geopandas.read_file(path)) == 2
+
+
+def test_all_three_commands_work_behind_tls_and_a_password(broker, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("KAFKA_PASSWORD", "0123")
+    topic, dumped = broker.new_topic(), tmp_path / "dump.json"
+    (points := tmp_path / "points.csv").write_text("id,lon,lat\n7,11,48\n")
+    certificate, tls = server_tls(tmp_path)
+    login = {
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": str(certificate),
+        "sasl.mechanism": "PLAIN",
+        "sasl.username": "me",
+        "sasl.password": "${KAFKA_PASSWORD}",
+    }
+    (login_file := tmp_path / "kafka.yaml").write_text(yaml.safe_dump(login))
+
+    with proxied(broker, tls=tls, accepts=lambda given: given == b"\0me\x000123") as proxy:
+        address = proxy.settings["bootstrap.servers"]
+        kafka = {"client_id": "c", "group_id": "g", "kafka_server": address, "settings": login}
+        handlers = {topic: [{"table_name": "t"}]}
+        settings = write_configuration(tmp_path, broker, url, handlers, kafka=kafka)
+        options = "-k", address, "-t", topic, "--kafka_config", login_file
+        with (
+            running("postgis_consumer", settings),
+            running("dump_consumer", *options, "-c", "c", "-g", "dump", "-f", dumped),
+        ):
+            assert run("vectorlayer_producer", *options, points).stdout == "Send 1 features\n"
+            wait_for(lambda: sql(url, "SELECT id FROM t") == [(7,)])
+            wait_for(lambda: dumped.exists() and b"[11.0,48.0]" in dumped.read_bytes())

@@ -1,3 +1,5 @@
+import json
+
 import geopandas
 import msgpack
 import pytest
@@ -108,6 +110,48 @@ def test_csv_that_would_be_misread_is_refused_before_sending(tmp_path, content, 
 
     with pytest.raises(InputError, match=cause):
         VectorFile.open(str(path)).rehearse()
+
+
+POINT = {"type": "Point", "coordinates": [11, 48]}
+FEATURE = {"type": "Feature", "properties": {"features": [1, 2, 3]}, "geometry": POINT}
+
+
+def collection(*members):
+    return json.dumps({"type": "FeatureCollection", "features": [FEATURE, *members]})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("f.geojson", collection(FEATURE | {"type": "feature"})),
+        (
+            "f.geojson",
+            "\ufeff" + collection({"geometry": POINT, "properties": {"n": float("nan")}}),
+        ),
+        ("f.geojson", collection(POINT)),
+        ("f.geojsonl", f"{json.dumps(FEATURE)}\n{json.dumps(FEATURE)[:-9]}\n"),
+    ],
+)
+def test_geojson_of_which_a_member_would_be_skipped_is_refused(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+
+    with pytest.raises(InputError, match="only 1 of its 2 members"):
+        VectorFile.open(str(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "count"),
+    [
+        ("f.geojson", collection(FEATURE), 2),
+        ("f.geojson", json.dumps(FEATURE), 1),
+        ("f.geojsonl", f"{json.dumps(FEATURE)}\r\n\r\n" * 2, 2),
+        ("f.geojsons", f"\x1e{json.dumps(FEATURE, indent=1)}\n" * 2, 2),
+    ],
+)
+def test_whole_geojson_is_read_in_each_of_its_forms(tmp_path, name, text, count):
+    (path := tmp_path / name).write_text(text)
+
+    assert VectorFile.open(str(path)).rehearse() == count
 
 
 def test_a_layer_is_sent_with_its_system_under_the_originals_key(broker, tmp_path):
