@@ -46,7 +46,7 @@ def map_comparison(project: ProjectResource) -> dg.MaterializeResult:
                 "unfinished",
                 f"{report.windows_missing} windows are yet to be matched.",
             )
-        elif report.results and report.results.fell_sharply:
+        elif report.results.fall:
             outcome = f"The share matched fell sharply. {outcome} --force"
         elif opened.settings.maps.auto_promote or new_map.active:
             promotion.promote(opened, new_map)

@@ -19,8 +19,7 @@ class Report:
     old: BaseMap
     new: BaseMap
     kilometres: dict[str, float]
-    #: None until both have matches for the same time.
-    results: Comparison | None
+    results: Comparison
     windows_missing: int
 
     def tables(self) -> list[list[list[str]]]:
@@ -30,13 +29,13 @@ class Report:
         ]
         sides = [["", "old", "new"], ["map", self.old.name, self.new.name]]
         sides.append(["id", self.old.id, self.new.id])
-        if self.results:
+        if self.results.old.fixes:
             scores = self.results.old, self.results.new
             sides.append(["fixes", *(f"{score.fixes:,}" for score in scores)])
             sides.append(["matched", *(f"{score.share_matched:.1%}" for score in scores)])
             sides.append(["km matched", *(f"{score.kilometres:,.1f}" for score in scores)])
             sides.append(["confidence", *(f"{score.confidence:.3f}" for score in scores)])
-        if self.results and self.results.worse:
+        if self.results.worse:
             places = (
                 [p.name, str(p.way_id), f"{p.lon:.5f}, {p.lat:.5f}", f"{p.fixes_lost:,}"]
                 for p in self.results.worse
@@ -64,7 +63,7 @@ def report(project: Project, old: BaseMap, new: BaseMap) -> Report:
     after = sets.of_map(new.id)
     results = compare(project.lake, project.maps, before, after)
     kilometres = map_diff(project.maps, old.id, new.id).kilometres
-    return Report(old, new, kilometres, results if results.old.fixes else None, sets.missing(after))
+    return Report(old, new, kilometres, results, sets.missing(after))
 
 
 def promote(project: Project, base_map: BaseMap, force: bool = False) -> bool:
@@ -73,13 +72,11 @@ def promote(project: Project, base_map: BaseMap, force: bool = False) -> bool:
     if new.active:
         return False
     _catch_up(project, new)
-    results = compare(project.lake, project.maps, old, new)
-    if results.fell_sharply and not force:
+    if not force and (fall := compare(project.lake, project.maps, old, new).fall):
         is_same_map = old.map_id == new.map_id
         cause = "check `matching`" if is_same_map else "it may be clipped, or of another area"
         raise InputError(
-            f"{base_map.name} matches {results.new.share_matched:.1%} of the fixes, down from "
-            f"{results.old.share_matched:.1%}: {cause}.\n"
+            f"{base_map.name} {fall}: {cause}.\n"
             f"Nothing was changed. See `roadlake map diff {base_map.id}`; to switch all the same, "
             "add --force."
         )

@@ -2,9 +2,10 @@
 
 from roadlake.archive.expiry import expire
 from roadlake.archive.rewriting import compact
+from roadlake.catalog.database import get_fact, set_fact
 from roadlake.catalog.results import Results
 from roadlake.catalog.snapshots import last_snapshot_ms
-from roadlake.clock import DAY_MS, HOUR_MS
+from roadlake.clock import HOUR_MS
 from roadlake.project import Project
 
 
@@ -18,6 +19,10 @@ def expire_records(project: Project) -> int:
 
 def compact_files(project: Project) -> int:
     """Returns how many fewer files there are."""
-    since_ms = last_snapshot_ms(project.lake) - DAY_MS
+    catalog = project.lake.catalog
+    with catalog.read() as tx:
+        since_ms, began_ms = int(get_fact(tx, "compacted_at") or 0), catalog.now_ms()
     saved = sum(Results(project.lake, each).compact(since_ms) for each in project.result_sets.all())
+    with catalog.write() as tx:
+        set_fact(tx, "compacted_at", str(began_ms))
     return saved + sum(map(compact, project.layers))

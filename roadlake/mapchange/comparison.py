@@ -49,23 +49,26 @@ class Comparison:
     old: Score
     new: Score
     worse: list[Place]
+    #: The distance behind the new set's speeds, over the old one's, in all of history.
+    share_measured: float
 
     @property
-    def fell_sharply(self) -> bool:
-        return self.new.share_matched < (1 - SHARP_FALL) * self.old.share_matched
+    def fall(self) -> str | None:
+        """What fell sharply, if anything. With no fixes left, only the speeds can tell."""
+        before, after = self.old.share_matched, self.new.share_matched
+        if after < (1 - SHARP_FALL) * before:
+            return f"matches {after:.1%} of the fixes, down from {before:.1%}"
+        if not self.old.fixes and self.share_measured < 1 - SHARP_FALL:
+            return f"keeps the speeds of only {self.share_measured:.1%} of the distance driven"
+        return None
 
 
 def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Comparison:
     results = Results(lake, old), Results(lake, new)
     width = int(np.lcm(old.window_ms, new.window_ms))
-    totals = [
-        {
-            start: sums
-            for start, sums in each.totals_by_window().items()
-            if sums["fixes"] > sums["failed"]
-        }
-        for each in results
-    ]
+    totals = [each.totals_by_window() for each in results]
+    old_m, new_m = (sum(sums["measured_m"] for sums in each.values()) for each in totals)
+    totals = [{s: n for s, n in each.items() if n["fixes"] > n["failed"]} for each in totals]
     common = set.intersection(*({start // width for start in each} for each in totals))
     totals = [{s: sums for s, sums in each.items() if s // width in common} for each in totals]
 
@@ -77,9 +80,8 @@ def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Compariso
         each.read_windows("fixes", [s for s in sums if s >= since - since % width], MATCHED_FIXES)
         for each, sums in zip(results, totals, strict=True)
     )
-    return Comparison(
-        _score(totals[0]), _score(totals[1]), _worse(maps.graph(old.map_id), before, after)
-    )
+    worse = _worse(maps.graph(old.map_id), before, after)
+    return Comparison(_score(totals[0]), _score(totals[1]), worse, new_m / old_m if old_m else 1)
 
 
 def _score(windows: dict[int, Counter[str]]) -> Score:

@@ -219,6 +219,18 @@ def test_a_clipped_map_is_promoted_only_by_force(matched_on, town, town_graph, f
     change_map(project, clipped, force=True)
 
 
+def test_a_clipped_map_is_noticed_also_when_all_fixes_have_expired(
+    matched_on, town, fixes, tmp_path, clock
+):
+    project = matched_on(town, fixes, layers={"gps": {"ttl": "2 days"}})
+    clock.skip(days=3)
+    expire(project.layer("gps"))
+    clipped = copy_of(town, tmp_path / "clipped.osm.pbf", keep=lambda way: way.id % 2)
+
+    with pytest.raises(InputError, match="of the distance driven"):
+        change_map(project, clipped)
+
+
 def test_rollback_brings_back_the_old_map_with_what_arrived_since(
     matched_on, town, town_graph, edited, fixes, each_catalog
 ):

@@ -11,6 +11,7 @@ import pytest
 from roadlake.archive.expiry import expire
 from roadlake.archive.rewriting import compact
 from roadlake.catalog.results import Product, Results
+from roadlake.catalog.snapshots import take_snapshot
 from roadlake.clock import MINUTE_MS, Period, to_ms
 from roadlake.speeds.measure import SPEEDS
 from roadlake.upkeep import compact_files
@@ -120,7 +121,7 @@ def test_a_result_never_replaces_a_newer_one(mapped, fixes, each_catalog):
     assert speeds(project) == newest
 
 
-def test_compaction_changes_no_result_and_makes_nothing_due(mapped, fixes, each_catalog):
+def test_compaction_changes_no_result_and_makes_nothing_due(mapped, fixes, each_catalog, clock):
     project = mapped(**each_catalog)
     for minute in range(0, 30, 10):
         import_fixes(project, between(fixes, minute, minute + 10))
@@ -128,6 +129,8 @@ def test_compaction_changes_no_result_and_makes_nothing_due(mapped, fixes, each_
     before, results = speeds(project), Results(project.lake, project.result_sets.active())
     assert len(results.parts("speeds", Period())) == 3
 
+    clock.skip(days=3)  # Upkeep has had a pause.
+    take_snapshot(project.lake)
     compact_files(project)
 
     assert len(results.parts("speeds", Period())) == 1
