@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 import dagster as dg
 
 from platform_defs.instance import PROCESS_TAG
-from sensors.watch import TASK_TAG, unfinished_runs
+from sensors.watch import TASK_TAG, WORKER_TAG, unfinished_runs
 
 if TYPE_CHECKING:
     from platform_defs.launcher import WorkerLauncher
@@ -40,7 +40,9 @@ class LostRuns:
             if task in held or pid in local_pids:
                 continue
             since = self._missed_since[run.run_id] = before.get(run.run_id, now)
-            if now - since >= (_PATIENCE_S if task or pid else _PATIENCE_AT_START_S):
+            is_local = WORKER_TAG not in run.tags
+            is_starting = is_local and not pid and run.status == dg.DagsterRunStatus.STARTING
+            if now - since >= (_PATIENCE_AT_START_S if is_starting else _PATIENCE_S):
                 instance.report_run_failed(run, "Its process or worker ended before the run did.")
 
 

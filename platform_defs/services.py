@@ -119,6 +119,8 @@ class DagsterServices:
         # An outage of its database can stop it, and the workers depend on its return.
         log.warning("Dagster stopped, and is started again. %s says why.", self.log_path)
         self._stop()
+        with suppress(ServiceError), open_instance(self._project) as instance:
+            fail_abandoned_runs(instance)
         self._process = self._start()
 
     def _remember_descendants(self) -> None:

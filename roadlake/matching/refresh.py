@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -82,9 +83,8 @@ class MatchedTraces:
         return self.match_fixes(result_set, self.fixes_for(result_set, starts), starts)
 
     def fixes_for(self, result_set: ResultSet, starts: list[int]) -> pa.Table:
-        fixes = read_fixes(self.layer(result_set.layer), _minutes_read(result_set, starts))
-        shard = self._shard(result_set)
-        return fixes if shard == WHOLE else _of_vehicles_in(shard, fixes)
+        ours = partial(_of_vehicles_in, self._shard(result_set))
+        return read_fixes(self.layer(result_set.layer), _minutes_read(result_set, starts), ours)
 
     def match_fixes(
         self,
@@ -157,6 +157,8 @@ class MatchedTraces:
 
 def _of_vehicles_in(shard: Shard, fixes: pa.Table) -> pa.Table:
     """The hash must be the same on every machine and in every release."""
+    if shard == WHOLE:
+        return fixes
     vehicles = pc.unique(fixes["vehicle_id"])
     ours = [shard.holds(zlib.crc32(id.encode())) for id in vehicles.to_pylist()]
     return fixes.filter(pc.is_in(fixes["vehicle_id"], vehicles.filter(pa.array(ours, pa.bool_()))))
