@@ -17,6 +17,10 @@ class InputError(RoadlakeError):
     """A file, filter or argument cannot be used."""
 
 
+class NotFoundError(InputError):
+    """There is no such entity, version or other thing that was asked for by name."""
+
+
 class ServiceError(RoadlakeError):
     """Kafka, storage, a database or another service failed. Trying again later may work."""
 

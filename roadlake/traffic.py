@@ -5,20 +5,19 @@ Sensors import this module, so the heavy parts are imported where they are used.
 
 import hashlib
 import json
-import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from filelock import FileLock
 
 from roadlake.catalog.database import get_fact, set_fact
 from roadlake.catalog.result_sets import ResultSet
 from roadlake.clock import MINUTE_MS, to_datetime
+from roadlake.drafts import replacing
 from roadlake.errors import ServiceError
 from roadlake.project import Project
 from roadlake.speeds.stored import stored_profile
@@ -58,13 +57,13 @@ def export(project: Project, result_set: ResultSet) -> None:
         folder.mkdir(exist_ok=True)
         for file_format, name in FILE_NAMES.items():
             if file_format in wanted.formats:
-                with _replacing(folder / name) as out:
+                with replacing(folder / name) as draft, draft.open("wb") as out:
                     write_speeds(rows, file_format, project.maps, out)
             else:
                 (folder / name).unlink(missing_ok=True)
         name = next(each.name for each in project.maps.all() if each.id == result_set.map_id)
         about = {"map": result_set.map_id, "map_name": name, "time": now.isoformat()}
-        with _replacing(folder / ABOUT) as out:
+        with replacing(folder / ABOUT) as draft, draft.open("wb") as out:
             out.write(json.dumps({"version": 1, **about, "inputs": inputs}, indent=2).encode())
 
 
@@ -154,13 +153,3 @@ def _changing_exports(project: Project) -> Iterator[Path]:
             f"{error.filename2 or error.filename or exports}: cannot export: {error.strerror}.\n"
             "No file is half written. Check the folder's permissions and free space."
         ) from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".{path.name}")
-    with draft.open("wb") as out:
-        yield out
-        out.flush()
-        os.fsync(out.fileno())
-    draft.replace(path)

@@ -4,13 +4,13 @@ import json
 import logging
 import sys
 import time
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from roadlake.drafts import replacing
 from roadlake.errors import InputError
 
 _PROGRESS_EVERY_S = 2
@@ -86,11 +86,6 @@ def output_to(path: Path | None, is_binary: bool = False) -> Iterator[BinaryIO]:
     else:
         if not path.parent.is_dir():
             raise InputError(f"{path}: the folder {path.parent} does not exist.")
-        path = path.resolve()  # A link stays, and its target is replaced.
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
-            with draft.open("wb") as out:
-                yield out
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        # Resolved, so that a link stays and its target is replaced.
+        with replacing(path.resolve()) as draft, draft.open("wb") as out:
+            yield out

@@ -6,9 +6,10 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, BinaryIO, Literal
 
 import typer
 
@@ -100,11 +101,18 @@ def _dump(
     kafka = Kafka({"client.id": client_id} | kafka_settings(kafka_server, setting, config))
     check_broker(kafka)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        out = (
-            sys.stdout.buffer if filename == "-" else stack.enter_context(Path(filename).open("wb"))
-        )
+        out = sys.stdout.buffer if filename == "-" else stack.enter_context(_new_dump(filename))
         dump = stack.enter_context(dumping_to(out))
         follow([Follower(kafka, topic, group_id, dump, uninterrupted=_stops_held)])
+
+
+def _new_dump(filename: str) -> BinaryIO:
+    """The group's offsets have moved on, so an earlier dump cannot be made again: it is kept."""
+    path = Path(filename)
+    if path.is_file() and not path.is_symlink() and path.stat().st_size:
+        numbered = (path.with_name(f"{path.name}.{number}") for number in count(1))
+        path.rename(next(name for name in numbered if not name.exists()))
+    return path.open("wb")
 
 
 def _load(

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from roadlake.catalog.database import Catalog
-from roadlake.errors import InputError
+from roadlake.errors import InputError, NotFoundError
 from roadlake.ngsi.documents import Document, value_of
-from roadlake.ngsi.errors import NotFoundError
 from roadlake.ngsi.store import EntityStore
 from roadlake.settings.apps import AppsSettings
 from roadlake.settings.base import suggestion

@@ -11,8 +11,7 @@ import sqlalchemy as sa
 from roadlake.catalog.lake import Lake, checksums, is_live, new_slot
 from roadlake.catalog.schema import files
 from roadlake.clock import iso_time
-from roadlake.errors import DamagedFileError, InputError, ServiceError
-from roadlake.ngsi.errors import NotFoundError
+from roadlake.errors import DamagedFileError, InputError, NotFoundError, ServiceError
 from roadlake.settings.apps import AppsSettings
 
 SCHEME = "catalog:"

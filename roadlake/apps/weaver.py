@@ -17,9 +17,8 @@ from roadlake.apps.processors import decide_processor, job_status, remove_job
 from roadlake.apps.site import Site, Status, Step, Survey
 from roadlake.apps.turns import taking_turn
 from roadlake.catalog.schema_apps import applications
-from roadlake.errors import RoadlakeError
+from roadlake.errors import NotFoundError, RoadlakeError
 from roadlake.ngsi.delivery import Courier
-from roadlake.ngsi.errors import NotFoundError
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from roadlake.catalog.withdrawals import archive_dataset
-from roadlake.errors import SettingsError
-from roadlake.herd.errors import NotRegisteredError
+from roadlake.errors import NotFoundError, SettingsError
 from roadlake.herd.versions import Version
 from roadlake.settings.base import suggestion
 from roadlake.settings.herd import HerdSettings
@@ -49,21 +48,21 @@ class Names:
 
     def find(self, namespace: str, name: str, usage: str) -> Definition:
         if namespace.upper() != self.settings.namespace.upper():
-            raise NotRegisteredError(
+            raise NotFoundError(
                 f"There is no namespace {namespace!r}; ours is {self.settings.namespace}."
             )
         named = [each for each in self.definitions.values() if each.name.upper() == name.upper()]
         if not named:
             hint = suggestion(name, [each.name for each in self.definitions.values()])
-            raise NotRegisteredError(f"There is no definition {name!r}; {hint}")
+            raise NotFoundError(f"There is no definition {name!r}; {hint}")
         for each in named:
             if each.usage.upper() == usage.upper():
                 return each
-        raise NotRegisteredError(f"The usage of {name} is {named[0].usage}, not {usage!r}.")
+        raise NotFoundError(f"The usage of {name} is {named[0].usage}, not {usage!r}.")
 
     def check_storage(self, name: str) -> None:
         if name.upper() != self.settings.storage_name.upper():
-            raise NotRegisteredError(
+            raise NotFoundError(
                 f"There is no storage {name!r}; ours is {self.settings.storage_name}."
             )
 

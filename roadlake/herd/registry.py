@@ -8,9 +8,8 @@ import sqlalchemy as sa
 
 from roadlake.catalog.schema_herd import herd_versions
 from roadlake.clock import iso_time
-from roadlake.errors import ConflictError, InputError
+from roadlake.errors import ConflictError, InputError, NotFoundError
 from roadlake.herd import versions
-from roadlake.herd.errors import NotRegisteredError
 from roadlake.herd.manifests import CHECKSUM_ATTRIBUTE, FILES_ATTRIBUTE, REST, Document
 from roadlake.herd.names import Definition, Names
 from roadlake.herd.pruning import KEPT_DAYS
@@ -76,12 +75,12 @@ class Registry:
         for version, found_status in self.latest(question, status):
             if found_status == status or question.version is not None:
                 return version
-            raise NotRegisteredError(
+            raise NotFoundError(
                 f"{question.definition.name} has no {status} version for {question.value}: "
                 f"version {version.version} is {found_status}. "
                 "`roadlake run` registers the rows that it has now."
             )
-        raise NotRegisteredError(self._what_is_missing(question))
+        raise NotFoundError(self._what_is_missing(question))
 
     def data(self, version: Version) -> Document:
         listed = files_of(self.tx, version)
@@ -147,7 +146,7 @@ class Registry:
         for version in find_versions(self.tx, herd_versions.c.id == version_id):
             if path := versions.path_to_serve(self.tx, version, name.partition(".")[0]):
                 return path
-        raise NotRegisteredError("The file is no longer part of that version.")
+        raise NotFoundError("The file is no longer part of that version.")
 
     def _keys(self, related: list[Version]) -> list[Document]:
         # A layer may have been taken out of the settings.

@@ -1,7 +1,6 @@
 """The road graph as flat arrays, and the one file that stores it."""
 
 import hashlib
-import uuid
 import zlib
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from roadlake.drafts import replacing
 from roadlake.errors import InputError
 
 FORMAT_VERSION = 1
@@ -111,13 +111,8 @@ def write_graph(graph: RoadGraph, path: Path | str) -> None:
     metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CHECKSUM_KEY: _checksum(graph)}
     batch = pa.record_batch(columns, metadata=metadata)
     # Renamed into place, because overwriting would crash whoever has the old file mapped.
-    unfinished = Path(f"{path}.{uuid.uuid4().hex}.tmp")
-    try:
-        with pa.ipc.new_file(str(unfinished), batch.schema) as writer:
-            writer.write_batch(batch)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with replacing(Path(path)) as draft, pa.ipc.new_file(str(draft), batch.schema) as writer:
+        writer.write_batch(batch)
 
 
 def read_graph(path: Path | str) -> RoadGraph:

@@ -3,10 +3,6 @@
 from roadlake.errors import InputError
 
 
-class NotFoundError(InputError):
-    """There is no such entity, attribute or subscription."""
-
-
 class AlreadyExistsError(InputError):
     """The id is taken."""
 

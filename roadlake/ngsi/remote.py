@@ -6,10 +6,9 @@ from urllib.parse import quote
 
 import httpx
 
-from roadlake.errors import ServiceError
+from roadlake.errors import NotFoundError, ServiceError
 from roadlake.http_client import http_client
 from roadlake.ngsi.documents import PREFIX, Document, context_link
-from roadlake.ngsi.errors import NotFoundError
 from roadlake.ngsi.hosts import place_of
 
 _PAGE = 100

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import entities
 from roadlake.clock import iso_time
-from roadlake.errors import InputError
+from roadlake.errors import InputError, NotFoundError
 from roadlake.ngsi.documents import (
     CORE_CONTEXT,
     MAX_BYTES,
@@ -22,7 +22,7 @@ from roadlake.ngsi.documents import (
     check_object,
     checked_attributes,
 )
-from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError
+from roadlake.ngsi.errors import AlreadyExistsError
 from roadlake.ngsi.subscriptions import Subscription, active_subscriptions, queue_notification
 
 #: Which of the given attributes a change may write.

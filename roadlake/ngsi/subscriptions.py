@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, Validatio
 from roadlake.catalog.database import Catalog
 from roadlake.catalog.schema_apps import notifications, subscriptions
 from roadlake.clock import iso_time, to_ms
-from roadlake.errors import InputError
+from roadlake.errors import InputError, NotFoundError
 from roadlake.ngsi.documents import (
     CORE_CONTEXT,
     Document,
@@ -20,7 +20,7 @@ from roadlake.ngsi.documents import (
     check_object,
     shown,
 )
-from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError, UnsupportedError
+from roadlake.ngsi.errors import AlreadyExistsError, UnsupportedError
 from roadlake.ngsi.query import parse_query
 
 MAX_SUBSCRIPTIONS = 1000

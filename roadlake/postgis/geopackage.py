@@ -1,13 +1,12 @@
 """The latest speeds as a GeoPackage, for projects that have no database."""
 
-import os
-import tempfile
 from pathlib import Path
 
 import pyarrow as pa
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
+from roadlake.drafts import replacing
 from roadlake.errors import ServiceError
 from roadlake.fixes import UTC_TIME
 from roadlake.postgis.copy import without_nul
@@ -37,12 +36,8 @@ def write_geopackage(path: Path, speeds: pa.Table) -> None:
     speeds = speeds.set_column(_COLUMNS.get_field_index("name"), "name", names)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            draft = Path(folder, "draft.gpkg")
+        with replacing(path) as draft:
             _write_layer(draft, speeds)
-            with draft.open("r+b") as written:
-                os.fsync(written.fileno())
-            draft.replace(path)
     except (OSError, DataSourceError, DataLayerError) as error:
         raise ServiceError(
             f"{path}: cannot write the GeoPackage: {error}\n"

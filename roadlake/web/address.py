@@ -1,5 +1,6 @@
 """Where a project's HTTP service is found. Light enough for Dagster's definitions."""
 
+from roadlake.drafts import replacing
 from roadlake.project import Project
 
 LOOPBACK = "127.0.0.1"
@@ -20,6 +21,5 @@ def service_url(project: Project) -> str:
 
 def remember_url(project: Project, url: str) -> None:
     project.state_folder.mkdir(parents=True, exist_ok=True)
-    draft = project.state_folder / f"{_LAST_ADDRESS}.new"
-    draft.write_text(url)
-    draft.replace(project.state_folder / _LAST_ADDRESS)
+    with replacing(project.state_folder / _LAST_ADDRESS) as draft:
+        draft.write_text(url)

@@ -4,19 +4,19 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from roadlake.errors import ConflictError, InputError, RoadlakeError, SettingsError
+from roadlake.errors import RoadlakeError, SettingsError
 from roadlake.web import herd, monitoring, ngsi, other_views, pages, speed_map, traffic
 from roadlake.web.access import ServedProject, configured_token
 from roadlake.web.guard import Guard
+from roadlake.web.refusals import refusal, status_of
 
 # A route that takes uploads sets its own `max_body_size`.
 _BODY_LIMIT_BYTES = 1 << 20
-_STATUS = {InputError: 400, ConflictError: 409, SettingsError: 409}
 
 
 def create_app(folder: Path) -> FastAPI:
@@ -45,6 +45,7 @@ def create_app(folder: Path) -> FastAPI:
     return app
 
 
-def _explain(_: Request, error: Exception) -> JSONResponse:
-    status = next((code for kind, code in _STATUS.items() if isinstance(error, kind)), 503)
-    return JSONResponse({"detail": str(error)}, status)
+def _explain(request: Request, error: Any) -> Response:
+    # Here it means that the project is not ready, as when it has no map.
+    status = 409 if isinstance(error, SettingsError) else status_of(error)
+    return refusal(request.scope["path"], status, str(error))

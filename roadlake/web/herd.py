@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 
+from roadlake.errors import NotFoundError
 from roadlake.herd.availability import AvailabilityRequest, availability
-from roadlake.herd.errors import NotRegisteredError
 from roadlake.herd.manifests import REST, split_values
 from roadlake.herd.names import Names
 from roadlake.herd.registry import FILES_PATH, Question, Registry
@@ -128,7 +128,7 @@ def get_file(
     try:
         found = LocalPath(address).stat()
     except FileNotFoundError:
-        raise NotRegisteredError("Storage has lost the file. Run `roadlake verify`.") from None
+        raise NotFoundError("Storage has lost the file. Run `roadlake verify`.") from None
     return FileResponse(address, 200, headers, "application/octet-stream", stat_result=found)
 
 
@@ -136,7 +136,7 @@ def get_file(
     "/{_:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False
 )
 def refuse_other_calls() -> None:
-    raise NotRegisteredError(
+    raise NotFoundError(
         "This registry has only herd's calls that read data, versions, availability, key prefixes "
         "and the storage. Fetch files with the herd-downloader that comes with roadlake."
     )

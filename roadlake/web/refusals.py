@@ -10,14 +10,12 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from roadlake.errors import ConflictError, InputError, RoadlakeError
-from roadlake.herd.errors import NotRegisteredError
+from roadlake.errors import ConflictError, InputError, NotFoundError, RoadlakeError
 from roadlake.herd.manifests import REST
 from roadlake.ngsi.documents import PREFIX
-from roadlake.ngsi.errors import AlreadyExistsError, NotFoundError, UnsupportedError
+from roadlake.ngsi.errors import AlreadyExistsError, UnsupportedError
 
 _STATUS = {
-    NotRegisteredError: 404,
     NotFoundError: 404,
     AlreadyExistsError: 409,
     UnsupportedError: 422,

@@ -203,6 +203,7 @@ def test_records_that_retention_took_are_told(broker, url):
 @pytest.mark.parametrize("to_file", [False, True])
 def test_a_dump_is_valid_geojson_after_ctrl_c_and_the_next_one_goes_on(broker, tmp_path, to_file):
     topic, path = broker.new_topic(), tmp_path / "dump.json"
+    path.write_text("an earlier dump")
     with closing(Consumer(broker.settings | {"group.id": "g"})) as earlier:
         earlier.commit(offsets=[TopicPartition(topic, 0, 1)], asynchronous=False)
         in_utm = message("POINT (500000 0)", {"crs": "EPSG:32632", "m": 1}, raw=True, tags=["ß"])
@@ -233,6 +234,7 @@ def test_a_dump_is_valid_geojson_after_ctrl_c_and_the_next_one_goes_on(broker, t
             dump.send_signal(signal.SIGTERM if to_file else signal.SIGINT)
             assert dump.wait() == 0
         assert earlier.committed([TopicPartition(topic, 0)])[0].offset == 4
+    assert not to_file or (tmp_path / "dump.json.1").read_text() == "an earlier dump"
 
     placed, unplaced = json.loads(path.read_text())["features"]
     assert (placed["properties"], placed["meta"]) == ({"tags": ["ß"]}, {"m": 1})

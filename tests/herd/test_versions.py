@@ -18,11 +18,10 @@ from roadlake.catalog.results import Results
 from roadlake.catalog.schema_herd import herd_files, herd_lineage
 from roadlake.clock import Period
 from roadlake.erasure import erase
-from roadlake.errors import SettingsError
+from roadlake.errors import NotFoundError, SettingsError
 from roadlake.fixes import FIXES
 from roadlake.herd import versions
 from roadlake.herd.days import days_to_register
-from roadlake.herd.errors import NotRegisteredError
 from roadlake.herd.listing import latest_data
 from roadlake.herd.names import Names
 from roadlake.herd.registry import Question, Registry
@@ -215,7 +214,7 @@ def test_expired_records_are_given_by_no_version_but_their_speeds_stay(
     expire(project.layer("gps"))
 
     assert states(project) == [("EXPIRED", 0)]
-    with pytest.raises(NotRegisteredError):
+    with pytest.raises(NotFoundError):
         served_path(project, before, files(before)[0])
     register(project)
     assert not side_car(project).exists()
