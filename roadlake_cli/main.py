@@ -28,7 +28,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (project, demo, running, worker, loading, archive, erase, maps, match, traffic, herd, apps):
+for part in (
+    project,
+    demo,
+    running,
+    worker,
+    loading,
+    archive,
+    erase,
+    maps,
+    match,
+    traffic,
+    herd,
+    apps,
+):
     app.add_typer(part.commands)
 
 
