@@ -7,6 +7,9 @@ import socket
 from importlib import import_module
 from typing import Any
 
+from dagster._grpc.types import ExecuteRunArgs
+from dagster._serdes import unpack_value
+
 from platform_defs.instance import prepare_home
 from platform_defs.shared_instance import CELERY, queue_of
 from roadlake.errors import SettingsError
@@ -36,20 +39,15 @@ def work(project: Project, slots: int) -> None:
     logging.getLogger("roadlake").handlers.clear()  # Dagster shows each run's progress.
     for module in _PRELOADED:
         import_module(module)
-    from celery.signals import task_postrun, task_prerun
+    from celery.signals import task_postrun
     from dagster_celery.make_app import make_app
     from dagster_celery.tasks import create_execute_job_task
 
-    run_ids: list[str] = []
-
-    @task_prerun.connect(weak=False)
-    def note_run(kwargs: dict[str, Any], **_: object) -> None:
-        run_ids.append(kwargs["execute_job_args_packed"]["run_id"])
-
     @task_postrun.connect(weak=False)
-    def delete_local_logs(**_: object) -> None:
+    def delete_local_logs(kwargs: dict[str, Any], **_: object) -> None:
         """They are in the bucket now, and pruning does not come to this machine."""
-        shutil.rmtree(home / "storage" / run_ids.pop(), ignore_errors=True)
+        run_id = unpack_value(kwargs["execute_job_args_packed"], ExecuteRunArgs).run_id
+        shutil.rmtree(home / "storage" / run_id, ignore_errors=True)
 
     app = make_app({"broker": broker.get_secret_value(), "config_source": CELERY})
     create_execute_job_task(app)
