@@ -41,6 +41,13 @@ def assemble(project: Project) -> Part:
     return whole
 
 
+def shape_of(project: Project) -> object:
+    """All that `assemble` builds on. When it changes, loaded definitions are out of date."""
+    settings = project.settings
+    chosen = settings.matching.layer, bool(settings.postgis), settings.dagster.assets
+    return days_of(project).start, settings.layers, chosen
+
+
 def definitions_of(project: Project, whole: Part) -> dg.Definitions:
     return dg.Definitions(
         assets=whole.assets,

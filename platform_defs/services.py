@@ -14,15 +14,14 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from assets.partitions import days_of
+from platform_defs.definitions import shape_of
 from platform_defs.instance import INSTALL_FOLDER, dagster_home, fail_abandoned_runs, open_instance
 from platform_defs.lost_runs import LostRuns
 from roadlake.errors import ServiceError
 from roadlake.project import Project
+from roadlake.web.address import LOOPBACK
 
 log = logging.getLogger(__name__)
-
-_LOOPBACK = "127.0.0.1"
 
 
 class DagsterServices:
@@ -35,7 +34,7 @@ class DagsterServices:
         self._is_shared = bool(project.settings.dagster.database)
         self._lost_runs = LostRuns()
         self._has_answered = False
-        self.url = f"http://{_LOOPBACK}:{port}"
+        self.url = f"http://{LOOPBACK}:{port}"
         self.log_path = self._home / "services.log"
 
     def __enter__(self) -> Self:
@@ -73,7 +72,7 @@ class DagsterServices:
                 self._lost_runs.fail(instance, {process.pid for process in self._descendants})
 
     def reload_if_changed(self) -> None:
-        """Definitions are fixed when they load, but older days and new layers can arrive later."""
+        """Definitions are fixed when they load, but older days and new settings come later."""
         if (shape := self._shape()) != self._loaded:
             reload = {"query": "mutation { reloadWorkspace { __typename } }"}
             with suppress(httpx.TransportError):
@@ -84,7 +83,7 @@ class DagsterServices:
 
     def _shape(self) -> object:
         with Project(self._project.folder) as project:
-            return days_of(project).start, project.settings.layers, project.settings.matching.layer
+            return shape_of(project)
 
     def _start(self) -> subprocess.Popen[bytes]:
         # From the install folder, so that a user's own `assets.py` cannot shadow our package.
@@ -97,7 +96,7 @@ class DagsterServices:
         workspace = self._home / "workspace.yaml"
         workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
         command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(workspace)]
-        command += ["--host", _LOOPBACK, "--port", str(self._port), "--log-level", "warning"]
+        command += ["--host", LOOPBACK, "--port", str(self._port), "--log-level", "warning"]
         ours = {"DAGSTER_HOME": str(self._home), "ROADLAKE_PROJECT": str(self._project.folder)}
         with self.log_path.open("ab" if self._has_answered else "wb") as output:
             return subprocess.Popen(
@@ -152,4 +151,4 @@ def _is_running(process: psutil.Process) -> bool:
 
 def is_free(port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex((_LOOPBACK, port)) != 0
+        return probe.connect_ex((LOOPBACK, port)) != 0

@@ -12,6 +12,7 @@ import pyogrio
 import pytest
 
 from platform_defs.catch_up import CatchUp
+from platform_defs.definitions import assemble, shape_of
 from platform_defs.instance import open_instance
 from roadlake import promotion, traffic
 from roadlake.errors import InputError
@@ -240,3 +241,14 @@ def test_s22_a_failed_load_of_the_traffic_graph_stays_due_and_spares_the_exports
         catch_up(project)
 
         assert database.execute("SELECT count(*) FROM roadlake.traffic").fetchone() == (15,)
+
+
+def test_adding_postgis_or_own_assets_makes_loaded_definitions_out_of_date(new_project):
+    before = new_project()
+    with_postgis = new_project(before.folder, postgis="postgresql://fleet@localhost/traffic")
+    with_own_assets = new_project(before.folder, dagster={"assets": "mine:my_assets"})
+    with_history = new_project(before.folder, traffic={"history_days": 7})
+
+    assert len(assemble(with_postgis).assets) > len(assemble(before).assets)
+    assert shape_of(with_postgis) != shape_of(before) != shape_of(with_own_assets)
+    assert shape_of(with_history) == shape_of(before)
