@@ -61,8 +61,8 @@ def export(project: Project, result_set: ResultSet) -> None:
                     write_speeds(rows, file_format, project.maps, out)
             else:
                 (folder / name).unlink(missing_ok=True)
-        name = next(each.name for each in project.maps.all() if each.id == result_set.map_id)
-        about = {"map": result_set.map_id, "map_name": name, "time": now.isoformat()}
+        base_map = project.maps.find(result_set.map_id)
+        about = {"map": base_map.id, "map_name": base_map.name, "time": now.isoformat()}
         with replacing(folder / ABOUT) as draft, draft.open("wb") as out:
             out.write(json.dumps({"version": 1, **about, "inputs": inputs}, indent=2).encode())
 
