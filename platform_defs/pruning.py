@@ -9,7 +9,8 @@ from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 _PRUNED_UNTIL = "roadlake/pruned_until"
-_RUNS_AT_ONCE = 2000
+# Far above an hour's runs, also with many shards.
+_RUNS_AT_ONCE = 20_000
 
 
 def prune_runs(instance: dg.DagsterInstance, keep: timedelta) -> int:

@@ -49,7 +49,7 @@ def start_of(day: date) -> int:
 
 
 def period_between(start: datetime | None, end: datetime | None) -> Period:
-    if any(moment and moment.tzinfo is None for moment in (start, end)):
+    if any(moment and not getattr(moment, "tzinfo", None) for moment in (start, end)):
         raise InputError("A time needs a zone, as in datetime(2025, 6, 1, tzinfo=UTC).")
     always = Period()
     return Period(to_ms(start) if start else always.start, to_ms(end) if end else always.end)

@@ -46,6 +46,7 @@ def speeds(
     from roadlake.maps.area import parse_area
     from roadlake.speeds.formats import write_speeds
     from roadlake.speeds.refresh import map_id_of
+    from roadlake.speeds.selection import segments_in
 
     if at and (start or end):
         raise InputError("Give either --at, or --from and --to.")
@@ -54,7 +55,11 @@ def speeds(
         raise InputError(f"--from {start} is not before --to {end}, which is not included.")
     area, file_format = parse_area(bbox, polygon), file_format or format_for(output, _ENDINGS)
     with roadlake.open() as project, output_to(output, file_format == "geoparquet") as out:
-        project.maps.require_active()
+        graph = project.maps.graph(project.maps.require_active().id)
+        if not segments_in(graph, area).any():
+            raise InputError(
+                "No road of the map lies in that area. Longitude comes before latitude."
+            )
         if at or (file_format == "osrm" and not (start or end)):
             time = None if at == "now" else parse_time("--at", at)
             rows = project.speeds.at(time, area, min_vehicles)

@@ -66,6 +66,7 @@ def read_between(layer: Layer, starts: Places, ends: Places) -> Iterator[pa.Tabl
             config={"temp_directory": folder, "memory_limit": "1GB", "threads": 1}
         ) as db,
     ):
+        db.execute("SET enable_progress_bar = false")
         rows = size = 0
         for chunk in _chunks(layer, starts, ends):
             relation = db.from_arrow(chunk)

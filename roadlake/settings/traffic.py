@@ -16,6 +16,13 @@ class ExportSettings(Section):
     bbox: tuple[float, float, float, float] | None = None
     min_vehicles: int = Field(1, ge=0)
 
+    @field_validator("bbox")
+    @classmethod
+    def _check_box(cls, box: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if box and not (abs(box[0]) <= 180 and abs(box[2]) <= 180 and -90 <= box[1] < box[3] <= 90):
+            raise ValueError("is not a box on Earth; write [west, south, east, north] in degrees")
+        return box
+
 
 class TrafficSettings(Section):
     #: Left out: that of the middle of the map.

@@ -36,6 +36,8 @@ def test_a_new_user_gets_from_a_file_to_speeds(tmp_path, town):
         *("length_m", "speed_kmh", "traversals", "vehicles"),
     ]
     assert {row["window_start"][:16] for row in speeds} == {"2025-06-03T08:00", "2025-06-03T08:05"}
+    swapped = roadlake(folder, "speeds", "--bbox", "54.7,2.1,54.9,2.3", succeeds=False)
+    assert "Longitude comes before latitude" in swapped.stderr
     assert roadlake(folder, "run").stdout.startswith("Nothing to do.")
     layer = json.loads(roadlake(folder, "status", "--json").stdout)["layers"]["gps"]
     assert (layer["rows"], layer["quarantined"], layer["lag"]) == (600, 0, 0)
@@ -112,6 +114,7 @@ def test_an_unreachable_broker_gives_one_clear_message(tmp_path):
         (["map", "add", "absent.osm.pbf"], {}, "absent.osm.pbf"),
         (["status"], {"storge": "lake"}, "did you mean 'storage'?"),
         (["run"], {"matching": {"window": "7 min"}}, "matching.window"),
+        (["run"], {"traffic": {"exports": {"bbox": [1, 95, 2, 96]}}}, "traffic.exports.bbox"),
         (["query", "gsp"], {}, "no layer 'gsp'"),
         (["init"], {}, "exists already"),
     ],
