@@ -90,7 +90,8 @@ def _match(
     try:
         for part in pool.map(lambda task: _run(graph, fixes, task, settings, engine), tasks):
             parts.append(part)
-            if len(parts) % _TASKS_PER_REPORT == 0:
+            # For windows, the caller knows how much more is to come.
+            if work.window_start_ms is None and len(parts) % _TASKS_PER_REPORT == 0:
                 log.info("Matched %d%% of the fixes", 100 * len(parts) // len(tasks))
         tables = map(pa.concat_tables, zip(*parts, strict=True))
         return Matches(*(_by_window(table, pool) for table in tables))
