@@ -12,9 +12,11 @@ from roadlake_cli.terminal import show_progress
 
 def run_program(app: Callable[[], object]) -> None:
     show_progress()
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as nohup leaves it
-            signal.signal(stop, signal.default_int_handler)
+    # A shell's background jobs ignore SIGINT, and Dagster would copy that to SIGTERM.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app()
     except RoadlakeError as error:

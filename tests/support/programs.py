@@ -63,8 +63,6 @@ def started(command, folder, log, env=None):
             stdout=out,
             stderr=out,
             start_new_session=True,
-            # A shell's background jobs inherit an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         )
     program = Program(process, log)
     try:
