@@ -9,7 +9,7 @@ import typer
 
 import roadlake
 from roadlake.errors import InputError
-from roadlake.settings.traffic import Format
+from roadlake.settings.choices import Format
 from roadlake_cli.options import FORMAT, Output, format_for, parse_time
 from roadlake_cli.terminal import note, output_to
 

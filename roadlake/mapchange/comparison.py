@@ -49,7 +49,7 @@ class Comparison:
     old: Score
     new: Score
     worse: list[Place]
-    #: The distance behind the new set's speeds, over the old one's, in all of history.
+    #: Where all of the new set's speeds were carried over, the share of the distance they keep.
     share_measured: float
 
     @property
@@ -58,7 +58,7 @@ class Comparison:
         before, after = self.old.share_matched, self.new.share_matched
         if after < (1 - SHARP_FALL) * before:
             return f"matches {after:.1%} of the fixes, down from {before:.1%}"
-        if not self.old.fixes and self.share_measured < 1 - SHARP_FALL:
+        if self.share_measured < 1 - SHARP_FALL:
             return f"keeps the speeds of only {self.share_measured:.1%} of the distance driven"
         return None
 
@@ -68,6 +68,8 @@ def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Compariso
     width = int(np.lcm(old.window_ms, new.window_ms))
     totals = [each.totals_by_window() for each in results]
     old_m, new_m = (sum(sums["measured_m"] for sums in each.values()) for each in totals)
+    is_all_carried = not any(sums["fixes"] for sums in totals[1].values())
+    share_measured = new_m / old_m if old_m and is_all_carried else 1
     totals = [{s: n for s, n in each.items() if n["fixes"] > n["failed"]} for each in totals]
     common = set.intersection(*({start // width for start in each} for each in totals))
     totals = [{s: sums for s, sums in each.items() if s // width in common} for each in totals]
@@ -81,7 +83,7 @@ def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Compariso
         for each, sums in zip(results, totals, strict=True)
     )
     worse = _worse(maps.graph(old.map_id), before, after)
-    return Comparison(_score(totals[0]), _score(totals[1]), worse, new_m / old_m if old_m else 1)
+    return Comparison(_score(totals[0]), _score(totals[1]), worse, share_measured)
 
 
 def _score(windows: dict[int, Counter[str]]) -> Score:

@@ -1,13 +1,11 @@
 """The `traffic` section of `roadlake.yaml`."""
 
-from typing import Literal
 from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
 from roadlake.settings.base import Section
-
-Format = Literal["csv", "geojson", "geoparquet", "osrm"]
+from roadlake.settings.choices import Format
 
 
 class ExportSettings(Section):

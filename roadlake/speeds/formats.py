@@ -16,7 +16,7 @@ from roadlake.maps.registry import Maps
 from roadlake.maps.runs import expand_runs, run_bounds
 from roadlake.maps.segments import segment_points
 from roadlake.rows import Rows
-from roadlake.settings.traffic import Format
+from roadlake.settings.choices import Format
 from roadlake.speeds.refresh import map_id_of
 
 FILE_NAMES: dict[Format, str] = {

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
 from roadlake.maps.area import parse_area
-from roadlake.settings.traffic import Format
+from roadlake.settings.choices import Format
 from roadlake.speeds.formats import FILE_NAMES, write_speeds
 from roadlake.speeds.refresh import map_id_of
 from roadlake.web.access import OpenProject
