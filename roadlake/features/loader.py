@@ -1,9 +1,11 @@
 """Load a batch of records through handlers. A message goes into all their tables, or into none."""
 
+import gc
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import psycopg
 import pyarrow as pa
@@ -29,6 +31,19 @@ _BEGIN = f"SAVEPOINT attempt; {_DEFER}"
 _KEEP = "SET CONSTRAINTS ALL IMMEDIATE; RELEASE attempt"
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A batch is a great many small objects with no cycles, which Python would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.Table) -> Loaded:
     """`records` are in stream order. Runs in the transaction that moves the ledger's bookmark."""
     if not len(records):
