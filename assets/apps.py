@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
 from roadlake.apps.batches import Batches
 from roadlake.apps.declarations import PROCESSOR, request_hash
 from roadlake.apps.embedded import Embedded

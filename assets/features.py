@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
 from roadlake.errors import SettingsError
 from roadlake.project import Project
 from roadlake.settings.features import FeatureLayerSettings

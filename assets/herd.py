@@ -4,8 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from assets.partitions import day_period
-from resources.project import ProjectResource
+from platform_defs.assets.partitions import day_period
+from platform_defs.resources.project import ProjectResource
 from roadlake.herd.days import DayRegistrar
 from roadlake.herd.manifests import Document, input_manifest
 from roadlake.herd.names import Names

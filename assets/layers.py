@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from assets.checks import accounted_for, nothing_lost
-from assets.herd import is_at_once, names_of, shown
-from assets.partitions import add_tiles, cell_key, cell_of, cells_of, span_of
-from assets.shards import shard_of
-from resources.project import ProjectResource
+from platform_defs.assets.checks import accounted_for, nothing_lost
+from platform_defs.assets.herd import is_at_once, names_of, shown
+from platform_defs.assets.partitions import add_tiles, cell_key, cell_of, cells_of, span_of
+from platform_defs.assets.shards import shard_of
+from platform_defs.resources.project import ProjectResource
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to, reports_to
 from roadlake.archive.landing import Landed, land
 from roadlake.archive.layer import Layer

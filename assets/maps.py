@@ -5,7 +5,7 @@ from functools import partial
 
 import dagster as dg
 
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
 from roadlake.base.failures import each_alone
 from roadlake.errors import InputError
 from roadlake.project import Project

@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
 from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import each_alone
 from roadlake.operations import publishing

@@ -7,12 +7,12 @@ from typing import Any, cast
 
 import dagster as dg
 
-from assets.checks import plausible_speeds, share_matched
-from assets.maps import base_map
-from assets.partitions import day_period
-from assets.profiles import map_metadata
-from assets.shards import RECIPE_TAG, shard_of
-from resources.project import ProjectResource
+from platform_defs.assets.checks import plausible_speeds, share_matched
+from platform_defs.assets.maps import base_map
+from platform_defs.assets.partitions import day_period
+from platform_defs.assets.profiles import map_metadata
+from platform_defs.assets.shards import RECIPE_TAG, shard_of
+from platform_defs.resources.project import ProjectResource
 from roadlake.base.clock import Period, to_ms
 from roadlake.errors import SettingsError
 from roadlake.project import Project

@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from assets.partitions import day_key
+from platform_defs.assets.partitions import day_key
 from platform_defs.catch_up import CatchUp
 from platform_defs.instance import INSTALL_FOLDER, dagster_home, open_instance
+from platform_defs.sensors.watch import Work
 from roadlake.base.clock import DAY_MS, to_ms
 from roadlake.base.fixes import FIXES
 from roadlake.codecs.gps_messages import to_records
@@ -27,7 +28,6 @@ from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from roadlake.streams.embedded import embedded_broker
 from roadlake.streams.writer import Writer
-from sensors.watch import Work
 from tests.support.browser import browser_page
 from tests.support.dagster import Daemon
 from tests.support.processes import free_port

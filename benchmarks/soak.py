@@ -20,6 +20,7 @@ import psutil
 import psycopg
 
 from platform_defs.instance import open_instance
+from platform_defs.sensors.watch import TASK_TAG
 from roadlake.archive.landing import land
 from roadlake.archive.verify import verify
 from roadlake.base.clock import to_datetime
@@ -30,7 +31,6 @@ from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from roadlake.streams.embedded import embedded_broker
 from roadlake.streams.writer import Writer
-from sensors.watch import TASK_TAG
 from tests.support import needs
 from tests.support.cluster import running_cluster, runs_on
 from tests.support.kafka import Broker

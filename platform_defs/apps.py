@@ -2,10 +2,10 @@
 
 import dagster as dg
 
-from assets.apps import processed_streams, stream_applications
+from platform_defs.assets.apps import processed_streams, stream_applications
 from platform_defs.part import Part
+from platform_defs.sensors.apps import embedded_watch, weaver_watch
 from roadlake.project import Project
-from sensors.apps import embedded_watch, weaver_watch
 
 
 def add_apps(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
-from assets.partitions import days_of
+from platform_defs.assets.partitions import days_of
 from platform_defs.definitions import assemble, definitions_of
 from platform_defs.instance import PROCESS_TAG, process_mark
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.errors import RoadlakeError
 from roadlake.project import Project
 from roadlake.roads.waiting import retry_now, waiting
-from sensors.watch import Moment, Watch, Work
 
 _SILENT_CONSOLE = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 

@@ -5,25 +5,25 @@ from pathlib import Path
 
 import dagster as dg
 
-from assets.layers import cell_assets, landing_asset
-from assets.maps import base_map, map_comparison
-from assets.partitions import days_of
-from assets.roads import day_assets
 from platform_defs.apps import add_apps
+from platform_defs.assets.layers import cell_assets, landing_asset
+from platform_defs.assets.maps import base_map, map_comparison
+from platform_defs.assets.partitions import days_of
+from platform_defs.assets.roads import day_assets
 from platform_defs.features import add_features
 from platform_defs.herd import add_herd
 from platform_defs.part import Part
 from platform_defs.profiles import add_traffic
+from platform_defs.resources.project import ProjectResource
+from platform_defs.sensors.alerts import alerts
+from platform_defs.sensors.due_windows import due_windows_watch
+from platform_defs.sensors.kafka import kafka_watch
+from platform_defs.sensors.maps import base_map_watch, rematch_watch
+from platform_defs.sensors.watch import as_schedule, as_sensor
 from platform_defs.upkeep import add_upkeep
-from resources.project import ProjectResource
 from roadlake.errors import SettingsError
 from roadlake.project import Project
 from roadlake.settings.plugins import load_plugin
-from sensors.alerts import alerts
-from sensors.due_windows import due_windows_watch
-from sensors.kafka import kafka_watch
-from sensors.maps import base_map_watch, rematch_watch
-from sensors.watch import as_schedule, as_sensor
 
 # Backfill policies are in beta, which is ours to watch and no concern of users.
 warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)

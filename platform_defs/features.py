@@ -2,10 +2,10 @@
 
 import dagster as dg
 
-from assets.features import features_asset
+from platform_defs.assets.features import features_asset
 from platform_defs.part import Part
+from platform_defs.sensors.features import features_watch
 from roadlake.project import Project
-from sensors.features import features_watch
 
 
 def add_features(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:

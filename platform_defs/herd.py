@@ -2,10 +2,10 @@
 
 import dagster as dg
 
-from assets.herd import names_of, road_manifests_asset
+from platform_defs.assets.herd import names_of, road_manifests_asset
 from platform_defs.part import Part
+from platform_defs.sensors.herd import herd_watch
 from roadlake.project import Project
-from sensors.herd import herd_watch
 
 
 def add_herd(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:

@@ -11,14 +11,14 @@ import psutil
 import sqlalchemy as sa
 import yaml
 
-from assets.layers import instance_id
+from platform_defs.assets.layers import instance_id
+from platform_defs.sensors.failures import cause_of, has_recovered, recent_failures
+from platform_defs.sensors.watch import TASK_TAG, unfinished_runs
 from platform_defs.shared_instance import shared_settings
 from roadlake.base.locks import file_lock
 from roadlake.errors import ServiceError
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.project import Project
-from sensors.failures import cause_of, has_recovered, recent_failures
-from sensors.watch import TASK_TAG, unfinished_runs
 
 PROCESS_TAG = "roadlake/process"
 #: The folder that holds our packages.

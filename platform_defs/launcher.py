@@ -8,8 +8,8 @@ from dagster._core.launcher import LaunchRunContext
 from dagster_celery.launcher import CeleryRunLauncher
 from kombu.exceptions import KombuError
 
+from platform_defs.sensors.watch import TASK_TAG, WORKER_TAG
 from roadlake.errors import ServiceError
-from sensors.watch import TASK_TAG, WORKER_TAG
 
 _REPLY_S = 2
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 import dagster as dg
 
 from platform_defs.instance import PROCESS_TAG
-from sensors.watch import TASK_TAG, WORKER_TAG, unfinished_runs
+from platform_defs.sensors.watch import TASK_TAG, WORKER_TAG, unfinished_runs
 
 if TYPE_CHECKING:
     from platform_defs.launcher import WorkerLauncher

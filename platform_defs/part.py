@@ -5,7 +5,7 @@ from typing import Any
 
 import dagster as dg
 
-from sensors.watch import Watch
+from platform_defs.sensors.watch import Watch
 
 
 @dataclass

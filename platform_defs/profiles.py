@@ -2,10 +2,10 @@
 
 import dagster as dg
 
-from assets.profiles import postgis_traffic, speed_exports, speed_profiles
+from platform_defs.assets.profiles import postgis_traffic, speed_exports, speed_profiles
 from platform_defs.part import Part
+from platform_defs.sensors.profiles import traffic_watches
 from roadlake.project import Project
-from sensors.profiles import traffic_watches
 
 
 def add_traffic(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:

@@ -7,7 +7,8 @@ import dagster as dg
 
 from platform_defs.part import Part
 from platform_defs.pruning import prune_runs
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.errors import RoadlakeError
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations.upkeep import (
@@ -18,7 +19,6 @@ from roadlake.operations.upkeep import (
     upkeep_is_due,
 )
 from roadlake.project import Project
-from sensors.watch import Moment, Watch, Work
 
 Context = dg.OpExecutionContext
 

@@ -2,8 +2,8 @@
 
 import dagster as dg
 
-from resources.project import ProjectResource
-from sensors.failures import cause_of, recent_failures
+from platform_defs.resources.project import ProjectResource
+from platform_defs.sensors.failures import cause_of, recent_failures
 
 
 @dg.sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from assets.apps import stream_applications, weaver_of
+from platform_defs.assets.apps import stream_applications, weaver_of
+from platform_defs.sensors.watch import Moment, Watch, Work, newest_version
 from roadlake.apps.batches import Batches
 from roadlake.apps.declarations import request_hash
 from roadlake.apps.overview import overview
-from sensors.watch import Moment, Watch, Work, newest_version
 
 # Most projects declare nothing, and should hardly pay for these sensors.
 _INTERVAL_S = 10

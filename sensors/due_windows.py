@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
-from assets.partitions import day_key, span_of
-from assets.roads import SCOPE_TAG
+from platform_defs.assets.partitions import day_key, span_of
+from platform_defs.assets.roads import SCOPE_TAG
+from platform_defs.sensors.lanes import shared_days
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.base.clock import DAY_MS, HOUR_MS
-from sensors.lanes import shared_days
-from sensors.watch import Moment, Watch, Work
 
 # For this long after midnight, yesterday still counts as live.
 _LIVE_MS = HOUR_MS

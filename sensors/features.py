@@ -5,8 +5,8 @@ from typing import Any
 
 import dagster as dg
 
-from assets.features import ONLY_NEW_TAG, tables_of
-from sensors.watch import Moment, Watch, Work
+from platform_defs.assets.features import ONLY_NEW_TAG, tables_of
+from platform_defs.sensors.watch import Moment, Watch, Work
 
 # Each tick connects to PostGIS.
 _INTERVAL_S = 5

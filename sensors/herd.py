@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
-from assets.herd import PACED_TAG
-from assets.partitions import day_key, span_of
+from platform_defs.assets.herd import PACED_TAG
+from platform_defs.assets.partitions import day_key, span_of
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.base.clock import DAY_MS
 from roadlake.herd.days import days_to_register
-from sensors.watch import Moment, Watch, Work
 
 _DAYS_PER_RUN = 31
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import dagster as dg
 
-from assets.layers import waiting_cells
-from assets.shards import SHARD_TAG
+from platform_defs.assets.layers import waiting_cells
+from platform_defs.assets.shards import SHARD_TAG
+from platform_defs.sensors.herd import pacing
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.archive.progress import landing_is_due, shards_to_land
 from roadlake.errors import RoadlakeError
-from sensors.herd import pacing
-from sensors.watch import Moment, Watch, Work
 
 
 def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watch:

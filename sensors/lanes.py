@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import dagster as dg
 
-from assets.partitions import day_key, span_of
-from assets.roads import SCOPE_TAG
-from assets.shards import NO_SHARD, RECIPE_TAG, SHARD_TAG
+from platform_defs.assets.partitions import day_key, span_of
+from platform_defs.assets.roads import SCOPE_TAG
+from platform_defs.assets.shards import NO_SHARD, RECIPE_TAG, SHARD_TAG
+from platform_defs.sensors.watch import Moment, Work
 from roadlake.base.clock import DAY_MS
 from roadlake.base.shards import WHOLE, shards_of
 from roadlake.roads.result_sets import Scope
-from sensors.watch import Moment, Work
 
 _MATCHING = (dg.AssetKey("matched_traces"),)
 

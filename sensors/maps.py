@@ -5,12 +5,12 @@ from typing import Any
 
 import dagster as dg
 
-from assets.maps import base_map, comparison_version, map_comparison, successor
-from assets.partitions import day_key, span_of
-from assets.roads import SCOPE_TAG
+from platform_defs.assets.maps import base_map, comparison_version, map_comparison, successor
+from platform_defs.assets.partitions import day_key, span_of
+from platform_defs.assets.roads import SCOPE_TAG
+from platform_defs.sensors.lanes import shared_days
+from platform_defs.sensors.watch import Moment, Watch, Work, newest_version
 from roadlake.base.clock import DAY_MS
-from sensors.lanes import shared_days
-from sensors.watch import Moment, Watch, Work, newest_version
 
 # A run shows its days as done only when it ends, so short ones show progress.
 _DAYS_PER_RUN = 7

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.operations import publishing
 from roadlake.traffic.stored import is_outgrown, is_stale
-from sensors.watch import Moment, Watch, Work
 
 
 def traffic_watches(train_job: Any, publish_job: Any) -> list[Watch]:

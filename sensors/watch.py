@@ -11,8 +11,8 @@ from typing import Any
 
 import dagster as dg
 
-from assets.shards import SHARD_TAG
-from resources.project import ProjectResource
+from platform_defs.assets.shards import SHARD_TAG
+from platform_defs.resources.project import ProjectResource
 from roadlake.project import Project
 
 LANE_TAG = "roadlake/lane"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from assets.apps import weaver_of
+from platform_defs.assets.apps import weaver_of
 from roadlake.apps.flink import Flink
 from roadlake.apps.jars import Jars
 from roadlake.apps.jobs import JobSpec
@@ -36,7 +36,7 @@ PROCESSOR = processor("1", SOURCE, APP)
 KILLED_WEAVER = """
 import os, signal, sys
 import httpcore, roadlake
-from assets.apps import weaver_of
+from platform_defs.assets.apps import weaver_of
 
 Connection = httpcore._sync.http11.HTTP11Connection
 receive = Connection._receive_response_headers

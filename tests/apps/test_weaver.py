@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 
-from assets.apps import weaver_of
+from platform_defs.assets.apps import weaver_of
 from platform_defs.instance import open_instance
 from roadlake.apps.embedded import Embedded
 from roadlake.apps.ngsi.subscriptions import Subscriptions

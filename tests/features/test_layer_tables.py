@@ -6,7 +6,7 @@ import geopandas
 import pytest
 import shapely
 
-from assets.features import tables_of
+from platform_defs.assets.features import tables_of
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
 from roadlake.archive.reading import list_entries

@@ -7,12 +7,12 @@ import dagster as dg
 import pytest
 from dagster._core.events import EngineEventData
 
-from assets.shards import RECIPE_TAG
 from platform_defs import lost_runs
+from platform_defs.assets.shards import RECIPE_TAG
 from platform_defs.definitions import assemble, definitions_of
 from platform_defs.instance import fail_abandoned_runs, open_instance
+from platform_defs.sensors.watch import TASK_TAG, Moment
 from roadlake.errors import SettingsError
-from sensors.watch import TASK_TAG, Moment
 from tests.support.projects import LAST_WEEK, drive, import_fixes
 
 WORKERS = {"workers": "redis://127.0.0.1:1", "lanes": 2, "shards": 2}

@@ -6,11 +6,11 @@ import dagster as dg
 import pyarrow as pa
 import pytest
 
+from platform_defs.sensors import watch
 from roadlake.base.fixes import FIXES
 from roadlake.base.tiles import Tiling
 from roadlake.codecs.gps_messages import to_messages
 from roadlake.errors import ServiceError
-from sensors import watch
 from tests.support.dagster import materialized
 from tests.support.projects import LAST_WEEK, drive, gps_message, import_fixes, write_settings
 

@@ -7,7 +7,7 @@ import zipfile
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from assets.apps import weaver_of
+from platform_defs.assets.apps import weaver_of
 from roadlake.apps.ngsi.store import EntityStore
 from roadlake.web.access import project_token
 from tests.support.service import served

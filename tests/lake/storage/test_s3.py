@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from resources.project import ProjectResource
+from platform_defs.resources.project import ProjectResource
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.storage import s3
 from roadlake.lake.storage.choose import open_storage
