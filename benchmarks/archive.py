@@ -27,12 +27,13 @@ import pyarrow as pa
 from benchmarks import archive_connect
 from benchmarks.archive_workers import Measured
 from roadlake.archive.reading import list_entries
+from roadlake.archive.schema import index_entries
 from roadlake.base.clock import HOUR_MS, to_ms
 from roadlake.base.fixes import FIXES
 from roadlake.base.tiles import Tiling
 from roadlake.codecs.gps_messages import to_records
 from roadlake.lake.catalog.database import insert_rows
-from roadlake.lake.catalog.schema import files, index_entries
+from roadlake.lake.catalog.schema import files
 from roadlake.project import Project
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.writer import Writer

@@ -16,10 +16,10 @@ import pyarrow as pa
 from benchmarks.live import GRID_SIDE
 from benchmarks.maps_generated import write_grid
 from roadlake.base.clock import DAY_MS, HOUR_MS, to_ms
-from roadlake.lake.catalog.schema import windows
 from roadlake.operations import publishing
 from roadlake.project import Project
 from roadlake.roads.results import Results
+from roadlake.roads.schema import windows
 from roadlake.roads.speed_totals import speeds_product
 from roadlake.roads.speeds import SPEEDS
 from tests.support.projects import write_settings

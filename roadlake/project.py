@@ -5,14 +5,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from roadlake.archive.batch import goes_further
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import Clock, system_clock
 from roadlake.errors import InputError, SettingsError
+from roadlake.herd import withdrawals
 from roadlake.lake.catalog.database import Catalog
 from roadlake.lake.files import Lake
 from roadlake.lake.ownership.claims import OwnedStorage, Ownership
 from roadlake.lake.storage.base import Storage
 from roadlake.lake.storage.choose import open_storage
+from roadlake.roads import windows
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.map_inbox import Inbox
 from roadlake.roads.recipe import recipe_of
@@ -145,8 +148,9 @@ class Project:
         url = self.settings.catalog
         location = url.get_secret_value() if url else self.state_folder / "catalog.sqlite"
         catalog = Catalog(location, self._clock)
-        ownership = Ownership(catalog, self.storage, self.folder)
-        return Lake(catalog, OwnedStorage(self.storage, ownership), ownership)
+        ownership = Ownership(catalog, self.storage, self.folder, goes_further)
+        listeners = windows.follow_archive, withdrawals.follow_archive
+        return Lake(catalog, OwnedStorage(self.storage, ownership), ownership, listeners)
 
     @cached_property
     def storage(self) -> Storage:

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from roadlake.apps.application import SCHEME, load_application
 from roadlake.apps.declarations import Entity, request_hash
 from roadlake.apps.jars import Jars
+from roadlake.apps.schema import applications
 from roadlake.apps.site import Status, Step, Survey
 from roadlake.base.clock import HOUR_MS
 from roadlake.errors import InputError, RoadlakeError
-from roadlake.lake.catalog.schema_apps import applications
 
 _FIRST_RETRY_MS = 10_000
 

@@ -19,12 +19,12 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from roadlake.apps.application import Batch, load_application
 from roadlake.apps.embedded import crash_report
 from roadlake.apps.reading import SteadyReader
+from roadlake.apps.schema import embedded
 from roadlake.archive.bookmarks import bookmark_of, progress_at
 from roadlake.archive.progress import Progress
 from roadlake.archive.resuming import despite_changes, resume
 from roadlake.errors import ConflictError, InputError, ServiceError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import embedded
 from roadlake.streams.kafka import Kafka
 from roadlake.streams.reader import Reader
 from roadlake.streams.topic import MissingTopicError, check_unchanged, describe_topic

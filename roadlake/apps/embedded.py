@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from roadlake.apps.application import load_application, positive_number
 from roadlake.apps.jobs import JobSpec, JobStatus
+from roadlake.apps.schema import embedded
 from roadlake.errors import InputError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import embedded
 
 _LONGEST_TIMEOUT_S = 10**9
 _running = embedded.c.phase == "running"

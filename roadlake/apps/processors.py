@@ -9,9 +9,9 @@ from roadlake.apps.applications import is_embedded, readiness
 from roadlake.apps.declarations import APPLICATION, Entity, request_hash
 from roadlake.apps.embedded import Embedded
 from roadlake.apps.jobs import Engine, JobSpec, JobStatus
+from roadlake.apps.schema import jobs
 from roadlake.apps.site import Status, Step, Survey
 from roadlake.errors import InputError, RoadlakeError, SettingsError
-from roadlake.lake.catalog.schema_apps import jobs
 
 
 def decide_processor(survey: Survey, entity: Entity) -> Status | Step | None:

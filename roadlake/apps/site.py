@@ -9,9 +9,9 @@ import sqlalchemy as sa
 
 from roadlake.apps.declarations import Declarations, Entities, Entity, open_entities
 from roadlake.apps.jobs import State
+from roadlake.apps.schema import applications, jobs
 from roadlake.errors import SettingsError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import applications, jobs
 from roadlake.lake.files import Lake
 from roadlake.settings.apps import AppsSettings
 

@@ -15,9 +15,9 @@ from roadlake.apps.declarations import APPLICATION, PROCESSOR, SOURCE, TYPES, En
 from roadlake.apps.embedded import Embedded
 from roadlake.apps.ngsi.delivery import Courier
 from roadlake.apps.processors import decide_processor, job_status, remove_job
+from roadlake.apps.schema import applications
 from roadlake.apps.site import Site, Status, Step, Survey
 from roadlake.errors import NotFoundError, RoadlakeError, SettingsError
-from roadlake.lake.catalog.schema_apps import applications
 from roadlake.lake.ownership import project_ids
 
 log = logging.getLogger(__name__)

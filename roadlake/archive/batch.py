@@ -11,20 +11,13 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from roadlake.archive import windows
-from roadlake.archive.withdrawals import withdraw
+from roadlake.archive.changes import RecordsChanged
+from roadlake.archive.minutes import covered_minutes
+from roadlake.archive.schema import cells, coverage, incidents, index_entries, positions, sources
 from roadlake.base.clock import DAY_MS
 from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks, insert_rows
-from roadlake.lake.catalog.schema import (
-    cells,
-    coverage,
-    files,
-    incidents,
-    index_entries,
-    positions,
-    sources,
-)
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Written
 
 #: Source, partition, first offset, last offset, number of records.
@@ -100,22 +93,26 @@ def apply(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
     _balance(tx, batch)
     _register(tx, lake, batch)
     changed_cells, minutes = _reach(tx, [added.file.id for added in batch.adds] + batch.drops)
-    if batch.drops and batch.effect != "layout":
-        withdraw(tx, batch.layer, _reach(tx, batch.drops)[0], now, batch.effect == "expiry")
+    if batch.effect != "layout":
+        shrunk, expired = _reach(tx, batch.drops)[0], batch.effect == "expiry"
+        lake.notify(tx, RecordsChanged(batch.layer, now, minutes, shrunk, expired))
     for chunk in in_chunks(batch.drops):
         tx.execute(index_entries.delete().where(index_entries.c.file_id.in_(chunk)))
         tx.execute(coverage.delete().where(coverage.c.file_id.in_(chunk)))
     _touch_cells(tx, batch, changed_cells)
-    if batch.effect == "records":
-        windows.reopen(tx, batch.layer, minutes, now)
-    elif batch.effect == "expiry":
-        windows.seal(tx, batch.layer, minutes)
 
 
 def heads_of(tx: sa.Connection, layer: str, source: str | None) -> dict[int, str]:
     """The batch that last moved each partition."""
     heads = sa.select(*positions.c["partition", "batch"]).filter_by(layer=layer, source=source)
     return {row.partition: row.batch for row in tx.execute(heads)}
+
+
+def goes_further(tx: sa.Connection, journal: dict[str, Any]) -> bool:
+    read = sa.select(*positions.c["partition", "next_offset"])
+    read = read.filter_by(layer=journal["layer"], source=journal["source"]["source"])
+    offsets = dict(tx.execute(read).tuples().all())
+    return any(move["next_offset"] > offsets.get(move["partition"], 0) for move in journal["moves"])
 
 
 def _move(tx: sa.Connection, batch: Batch, now: int) -> None:
@@ -205,9 +202,7 @@ def _reach(tx: sa.Connection, file_ids: list[str]) -> tuple[set[tuple[int, str]]
         entries = sa.select(index_entries.c.window_start, index_entries.c.cell_tile)
         for start, tile in tx.execute(entries.where(index_entries.c.file_id.in_(chunk))):
             days_and_tiles.add((start - start % DAY_MS, tile))
-        hours = sa.select(coverage.c.hour, coverage.c.minutes).distinct()
-        for hour, mask in tx.execute(hours.where(coverage.c.file_id.in_(chunk))):
-            minutes.update(windows.minutes_in(hour, mask))
+        minutes |= covered_minutes(tx, coverage.c.file_id.in_(chunk))
     return days_and_tiles, minutes
 
 

@@ -7,9 +7,10 @@ from typing import Literal
 import sqlalchemy as sa
 
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import cells, index_entries
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import cells, files, index_entries, result_sets, windows
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 
 #: Who follows the cells' changes: Dagster, the manifests or compaction.
@@ -52,13 +53,8 @@ def changed_cells(layer: Layer, follower: Follower | None, days: Period) -> list
 
 
 def first_day(lake: Lake) -> int | None:
-    """The oldest day that has a cell, or a window to match."""
     with lake.catalog.read() as tx:
-        oldest = [tx.scalar(sa.select(sa.func.min(cells.c.day)))]
-        for set_id in tx.scalars(sa.select(result_sets.c.id)).all():
-            first = sa.select(sa.func.min(windows.c.start)).where(windows.c.result_set == set_id)
-            oldest.append(tx.scalar(first))
-    return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
+        return tx.scalar(sa.select(sa.func.min(cells.c.day)))
 
 
 def reports_to(lake: Lake, listener: str) -> bool:

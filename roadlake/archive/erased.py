@@ -16,12 +16,12 @@ from roadlake.archive.index import flattened
 from roadlake.archive.layer import Layer
 from roadlake.archive.mentions import TELLING_LENGTH, mentioned_ids
 from roadlake.archive.placing import IMPORTED, decoded_parts, isolating
+from roadlake.archive.schema import erasures
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.codecs.base import ERASED_HEADER, Part, Rewritten, Sightings
 from roadlake.codecs.messages import RejectedError
 from roadlake.errors import InputError
 from roadlake.lake.catalog.database import get_fact
-from roadlake.lake.catalog.schema import erasures
 from roadlake.streams.records import RAW
 
 KEY_FACT = "erasure_key"

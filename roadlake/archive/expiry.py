@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from roadlake.archive.committing import commit, new_batch
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import coverage
 from roadlake.base.clock import DAY_MS
 from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks
-from roadlake.lake.catalog.schema import coverage, files
+from roadlake.lake.catalog.schema import files
 from roadlake.settings.base import milliseconds
 
 

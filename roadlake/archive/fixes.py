@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
-from roadlake.archive.windows import minutes_in
+from roadlake.archive.minutes import minutes_in
+from roadlake.archive.schema import coverage
 from roadlake.base.clock import HOUR_MS, MINUTE_MS, Period
 from roadlake.base.fixes import FIXES
-from roadlake.lake.catalog.schema import coverage, files
+from roadlake.lake.catalog.schema import files
 
 
 def fixes_per_minute(layer: Layer, period: Period) -> Counter[int]:

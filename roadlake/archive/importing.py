@@ -17,13 +17,13 @@ from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, Placed, place, place_in_steps
 from roadlake.archive.rewriting import entries_of
+from roadlake.archive.schema import positions
 from roadlake.archive.tracefiles.files import TraceFile
 from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.archive.tracefiles.rows import Rows
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.base.fixes import UTC_TIME
 from roadlake.errors import ConflictError, InputError
-from roadlake.lake.catalog.schema import positions
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.streams.records import HEADERS, RAW
 

@@ -9,12 +9,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from roadlake.archive.index import Index
+from roadlake.archive.schema import layers
 from roadlake.base.clock import DAY_MS, start_of
 from roadlake.codecs.base import Codec
 from roadlake.codecs.choose import codec_fingerprint, open_codec
 from roadlake.errors import SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import files, layers
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, is_live
 from roadlake.settings.codecs import RegistrySettings
 from roadlake.settings.layers import LayerSettings

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from roadlake.archive.batch import Incident, Move, Source
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import positions, sources
 from roadlake.base.shards import WHOLE, Shard, shards_of
-from roadlake.lake.catalog.schema import positions, sources
 from roadlake.settings.base import milliseconds
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
 from roadlake.streams.reader import Fetched

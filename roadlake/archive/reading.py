@@ -18,8 +18,9 @@ from roadlake.archive.rsql.parse import parse_filter
 from roadlake.archive.rsql.records import check_names, to_mask
 from roadlake.archive.rsql.sql import Attribute, to_sql
 from roadlake.archive.rsql.tree import Node
+from roadlake.archive.schema import index_entries
 from roadlake.errors import InputError
-from roadlake.lake.catalog.schema import files, index_entries
+from roadlake.lake.catalog.schema import files
 from roadlake.settings.layers import TILE_TYPES
 from roadlake.streams.records import RAW
 

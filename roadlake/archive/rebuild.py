@@ -9,11 +9,13 @@ from functools import cache, partial
 import sqlalchemy as sa
 
 from roadlake.archive.batch import Batch, apply, heads_of
+from roadlake.archive.changes import CatalogRebuilt
 from roadlake.archive.committing import JOURNAL, spans_of
 from roadlake.archive.formats import read_table
+from roadlake.archive.schema import cells, layers, positions
 from roadlake.errors import ConflictError, DamagedFileError, InputError
-from roadlake.lake.catalog.database import insert_rows, set_fact
-from roadlake.lake.catalog.schema import cells, files, layers, positions, result_sets, windows
+from roadlake.lake.catalog.database import insert_rows
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Slot
 from roadlake.lake.ownership.outdated import JOURNAL_FOLDER
 from roadlake.lake.snapshots import fact_in_snapshot, restore_snapshot, take_snapshot
@@ -38,13 +40,9 @@ def rebuild_catalog(lake: Lake, take_over: bool = False) -> int:
         lake.drop(tx, tx.scalars(earlier).all())
         adopted = _replay(tx, lake, batches, stored)
         _adopt_strays(tx, lake, stored)
-        # Side-cars and PostGIS may show files and results that this catalog has never heard of.
+        # Side-cars may show files that this catalog has never heard of.
         tx.execute(cells.update().values(described=0))
-        tx.execute(windows.update().values(loaded=0).where(windows.c.loaded != windows.c.measured))
-        # PostGIS may also have switched to a later map, and dropped the rows of this one.
-        chosen_now = {"activated_at": lake.catalog.now_ms()}
-        tx.execute(result_sets.update().filter_by(active=True), chosen_now)
-        set_fact(tx, "load_target", "")
+        lake.notify(tx, CatalogRebuilt(lake.catalog.now_ms()))
         lake.ownership.record(tx, owner)
     take_snapshot(lake)
     return adopted

@@ -17,12 +17,13 @@ from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, place
+from roadlake.archive.schema import index_entries
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.failures import Failures
 from roadlake.base.fixes import FIXES
 from roadlake.codecs.schemas import merge_tables
 from roadlake.errors import ConflictError
-from roadlake.lake.catalog.schema import files, index_entries
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.streams.records import RAW
 

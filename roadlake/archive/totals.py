@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from roadlake.archive.layer import Layer
-from roadlake.lake.catalog.schema import files, incidents, positions
+from roadlake.archive.schema import incidents, positions
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 
 

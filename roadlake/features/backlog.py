@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
-from roadlake.lake.catalog.schema import files, positions
+from roadlake.archive.schema import positions
+from roadlake.lake.catalog.schema import files
 
 #: A source and one of its partitions.
 Log = tuple[str, int]

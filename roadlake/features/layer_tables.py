@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from psycopg import sql
 
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import erasures
 from roadlake.archive.totals import totals
 from roadlake.base.postgres.connection import connect, transaction
 from roadlake.errors import ConflictError, SettingsError
 from roadlake.features.backlog import LogPosition, LogPositions, archived, due, read_between
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
 from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
-from roadlake.lake.catalog.schema import erasures
 from roadlake.lake.ownership import project_ids
 from roadlake.settings.features import HandlerSettings
 

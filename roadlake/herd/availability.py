@@ -11,8 +11,8 @@ from pydantic.alias_generators import to_camel
 from roadlake.errors import InputError
 from roadlake.herd.manifests import Document, Text
 from roadlake.herd.registry import Question, Registry
+from roadlake.herd.schema import herd_versions
 from roadlake.herd.versions import VALID
-from roadlake.lake.catalog.schema_herd import herd_versions
 
 MAX_VALUES = 10_000
 

@@ -10,17 +10,17 @@ import sqlalchemy as sa
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell
 from roadlake.archive.committing import cell_folder
 from roadlake.archive.layer import Layer
-from roadlake.archive.withdrawals import archive_dataset
+from roadlake.archive.schema import layers
 from roadlake.base.clock import Period, day_of, start_of
 from roadlake.errors import ConflictError
 from roadlake.herd.manifests import MANIFEST, Document, output_manifest
 from roadlake.herd.names import Names
 from roadlake.herd.pruning import prune_versions
 from roadlake.herd.registry import Registry
+from roadlake.herd.schema import herd_versions
 from roadlake.herd.versions import Content, Partition, Registrar, Version
+from roadlake.herd.withdrawals import archive_dataset
 from roadlake.lake.catalog.database import in_chunks
-from roadlake.lake.catalog.schema import layers
-from roadlake.lake.catalog.schema_herd import herd_versions
 
 _CELLS_PER_COMMIT = 20
 

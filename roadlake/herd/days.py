@@ -10,16 +10,18 @@ import sqlalchemy as sa
 from roadlake.archive.cells import read_cell
 from roadlake.archive.formats import read_schema
 from roadlake.archive.layer import Layer
-from roadlake.archive.withdrawals import last_removal_ms
+from roadlake.archive.schema import coverage, index_entries
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period, day_of, start_of
 from roadlake.herd.cells import is_reindexing, register_cell
 from roadlake.herd.names import MATCHES, SPEEDS
+from roadlake.herd.schema import herd_days
 from roadlake.herd.versions import INTERVAL_MS, Content, Partition, Registrar, Version
-from roadlake.lake.catalog.schema import coverage, files, index_entries, windows
-from roadlake.lake.catalog.schema_herd import herd_days
+from roadlake.herd.withdrawals import last_removal_ms
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, is_live
 from roadlake.roads.result_sets import ResultSet, ResultSets, Stage
 from roadlake.roads.results import Results
+from roadlake.roads.schema import windows
 
 _TABLES: dict[str, tuple[str, Stage]] = {
     MATCHES: ("pieces", "matched"),

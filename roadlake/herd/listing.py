@@ -9,8 +9,8 @@ from roadlake.errors import InputError
 from roadlake.herd.manifests import Document
 from roadlake.herd.names import Definition, Names
 from roadlake.herd.registry import Question, Registry
+from roadlake.herd.schema import herd_versions
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_herd import herd_versions
 from roadlake.settings.base import suggestion
 
 log = logging.getLogger(__name__)

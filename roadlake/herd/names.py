@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from roadlake.archive.withdrawals import archive_dataset
 from roadlake.errors import NotFoundError, SettingsError
 from roadlake.herd.versions import Version
+from roadlake.herd.withdrawals import archive_dataset
 from roadlake.settings.base import suggestion
 from roadlake.settings.herd import HerdSettings
 

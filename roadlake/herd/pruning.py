@@ -3,10 +3,10 @@
 import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS, HOUR_MS
+from roadlake.herd.schema import herd_files, herd_lineage, herd_versions
 from roadlake.herd.versions import files_of, find_versions
 from roadlake.lake.catalog.database import Catalog, get_fact, in_chunks, set_fact
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.catalog.schema_herd import herd_files, herd_lineage, herd_versions
 
 KEPT_DAYS = 7
 

@@ -12,8 +12,8 @@ from roadlake.herd import versions
 from roadlake.herd.manifests import CHECKSUM_ATTRIBUTE, FILES_ATTRIBUTE, REST, Document
 from roadlake.herd.names import Definition, Names
 from roadlake.herd.pruning import KEPT_DAYS
+from roadlake.herd.schema import herd_versions
 from roadlake.herd.versions import VALID, Version, files_of, find_versions, status_of
-from roadlake.lake.catalog.schema_herd import herd_versions
 
 FILES_PATH = f"{REST}/storageFiles"
 

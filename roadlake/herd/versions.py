@@ -8,9 +8,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from roadlake.base.clock import MINUTE_MS
+from roadlake.herd.schema import herd_files, herd_formats, herd_lineage, herd_versions
 from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.catalog.schema_herd import herd_files, herd_formats, herd_lineage, herd_versions
 
 INTERVAL_MS = 10 * MINUTE_MS
 VALID, UPLOADING, DELETED = "VALID", "UPLOADING", "DELETED"

@@ -7,7 +7,7 @@ dropped before it is deleted. So the sweeper never races a writer, and no file i
 import hashlib
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +62,12 @@ class Lake:
     catalog: Catalog
     storage: Storage
     ownership: Ownership
+    #: They keep their own tables in step with a package below them, which cannot call them.
+    listeners: Sequence[Callable[[sa.Connection, object], None]]
+
+    def notify(self, tx: sa.Connection, event: object) -> None:
+        for listener in self.listeners:
+            listener(tx, event)
 
     @contextmanager
     def staging(self, slots: Sequence[Slot]) -> Iterator[None]:

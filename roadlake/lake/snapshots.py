@@ -13,13 +13,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.errors import DamagedFileError
-from roadlake.lake.catalog import (
-    schema_apps,  # noqa: F401
-    schema_herd,  # noqa: F401
-    schema_profiles,  # noqa: F401
-)
 from roadlake.lake.catalog.database import Catalog, get_fact, insert_rows, set_fact
-from roadlake.lake.catalog.schema import facts, files, metadata
+from roadlake.lake.catalog.migrations import all_tables
+from roadlake.lake.catalog.schema import facts, files
 from roadlake.lake.files import Lake, is_live, new_slot
 from roadlake.lake.ownership.outdated import SNAPSHOT_FOLDER
 from roadlake.lake.ownership.owner import CATALOG_FACT
@@ -84,8 +80,8 @@ def _newest_snapshot(lake: Lake) -> Iterator[sa.Connection | None]:
 
 
 def _copy_tables(source: sa.Connection, target: sa.Connection) -> None:
-    for table in metadata.sorted_tables:
-        copied = facts.c.name != CATALOG_FACT if table is facts else sa.true()
+    for table in all_tables():
+        copied = table.c.name != CATALOG_FACT if table.name == facts.name else sa.true()
         target.execute(table.delete().where(copied))
         query = table.select().where(copied).execution_options(yield_per=_ROWS_AT_ONCE)
         for rows in source.execute(query).mappings().partitions():

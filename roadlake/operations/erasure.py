@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from roadlake.apps.schema import embedded
 from roadlake.archive.erased import KEY_FACT, Erased, Erasure, keyed_hash
 from roadlake.archive.erasure_progress import (
     ErasureProgress,
@@ -20,13 +21,13 @@ from roadlake.archive.erasure_progress import (
 from roadlake.archive.formats import read_table
 from roadlake.archive.index import flattened
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import erasures
 from roadlake.base.clock import HOUR_MS, Period, iso_time
 from roadlake.errors import InputError, MissingFileError, RoadlakeError
 from roadlake.features.layer_tables import LayerTables
 from roadlake.features.ledger import REJECTS
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import erasures, files
-from roadlake.lake.catalog.schema_apps import embedded
+from roadlake.lake.catalog.schema import files
 from roadlake.operations.erasure_search import ErasureSearch
 from roadlake.project import Project
 

@@ -16,6 +16,7 @@ from roadlake.archive.formats import read_checked, read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED
 from roadlake.archive.rewriting import entries_of
+from roadlake.archive.schema import positions, sources
 from roadlake.base.failures import Failures
 from roadlake.errors import (
     ConflictError,
@@ -24,7 +25,7 @@ from roadlake.errors import (
     MissingFileError,
     RoadlakeError,
 )
-from roadlake.lake.catalog.schema import files, positions, sources
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.project import Project

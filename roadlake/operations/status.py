@@ -6,10 +6,10 @@ from typing import Any
 
 from roadlake.archive.landing import checked_lag
 from roadlake.archive.layer import Layer
+from roadlake.archive.schema import erasures
 from roadlake.archive.totals import totals
 from roadlake.base.clock import Period, iso_time
 from roadlake.errors import RoadlakeError
-from roadlake.lake.catalog.schema import erasures
 from roadlake.operations.upkeep import upkeep_problems
 from roadlake.project import Project
 from roadlake.roads.results import Results

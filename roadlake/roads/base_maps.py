@@ -10,12 +10,13 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.errors import ConflictError, InputError, MissingFileError
-from roadlake.lake.catalog.schema import files, maps, result_sets
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live, new_slot
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.maps.graph import RoadGraph, graph_id, read_graph, write_graph
 from roadlake.roads.result_sets import ResultSets
+from roadlake.roads.schema import maps, result_sets
 from roadlake.settings.base import suggestion
 from roadlake.settings.maps import LineFields, MapSettings
 from roadlake.settings.storage import S3Settings

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 from roadlake.archive.fixes import fixes_per_minute, read_fixes
 from roadlake.archive.layer import Layer
 from roadlake.archive.rows import Rows
-from roadlake.archive.windows import lacking_only_failed, put_off, reopen_failed
 from roadlake.base.clock import MINUTE_MS, Period, period_between, to_datetime
 from roadlake.base.failures import each_alone
 from roadlake.base.shards import WHOLE, Shard
@@ -28,6 +27,7 @@ from roadlake.roads.recipe import settings_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Product, Results, in_portions
 from roadlake.roads.trace_keys import TraceKeys, among
+from roadlake.roads.windows import lacking_only_failed, put_off, reopen_failed
 from roadlake.settings.matching import MatchingSettings
 
 log = logging.getLogger(__name__)

@@ -8,14 +8,15 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from roadlake.archive.windows import incomplete, is_ready, open_history, reopen_all
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.shards import WHOLE, Shard
 from roadlake.errors import ConflictError, SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import files, metadata, result_sets, unfinished, windows
+from roadlake.lake.catalog.schema import files, metadata
 from roadlake.lake.files import Lake, is_live
+from roadlake.roads.schema import result_sets, unfinished, windows
 from roadlake.roads.shard_results import lacks
+from roadlake.roads.windows import incomplete, is_ready, open_history, reopen_all
 
 Stage = Literal["matched", "measured", "loaded"]
 #: The counter that each stage reads.

@@ -19,9 +19,10 @@ from roadlake.base.fixes import UTC_TIME
 from roadlake.base.shards import Shard
 from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks, insert_rows
-from roadlake.lake.catalog.schema import files, results, shard_results, windows
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Slot, is_live, new_slot
 from roadlake.roads.result_sets import ResultSet, Stage
+from roadlake.roads.schema import results, shard_results, windows
 from roadlake.roads.shard_results import discard, hand_in, overtaken
 
 log = logging.getLogger(__name__)

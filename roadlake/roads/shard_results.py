@@ -5,8 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from roadlake.base.shards import Shard, shards_of
-from roadlake.lake.catalog.schema import shard_results, windows
 from roadlake.lake.files import Lake
+from roadlake.roads.schema import shard_results, windows
 
 _of_window = (shard_results.c.result_set == windows.c.result_set) & (
     shard_results.c.start == windows.c.start

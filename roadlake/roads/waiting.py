@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from roadlake.archive.windows import end_waits, waits
 from roadlake.roads.result_sets import ResultSets
+from roadlake.roads.windows import end_waits, waits
 
 _PROBLEMS_SHOWN = 5
 

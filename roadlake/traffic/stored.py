@@ -6,11 +6,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS
-from roadlake.lake.catalog.schema import files, windows
-from roadlake.lake.catalog.schema_profiles import profile_files
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.roads.result_sets import ResultSet, ResultSets
+from roadlake.roads.schema import windows
 from roadlake.settings.traffic import TrafficSettings
+from roadlake.traffic.schema import profile_files
 
 FORMAT_VERSION = 1
 #: The kinds of file: the tallies of one day, their sum over all days, and what was fitted to it.

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from PIL import Image, ImageDraw
 
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period, to_datetime
-from roadlake.lake.catalog.schema import results
 from roadlake.lake.files import Lake
 from roadlake.roads.result_sets import ResultSet
+from roadlake.roads.schema import results
 from roadlake.traffic.week import SLOT_MS
 
 

@@ -11,16 +11,17 @@ import sqlalchemy as sa
 from roadlake.base.clock import DAY_MS, Period, day_of
 from roadlake.errors import ConflictError, DamagedFileError, MissingFileError
 from roadlake.lake.catalog.database import insert_rows
-from roadlake.lake.catalog.schema import files, result_sets
-from roadlake.lake.catalog.schema_profiles import profile_files
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import checksums, is_live, new_slot
 from roadlake.maps.graph import RoadGraph
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
+from roadlake.roads.schema import result_sets
 from roadlake.roads.speeds import SPEEDS
 from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic import stored
 from roadlake.traffic.profile import fit_profile
+from roadlake.traffic.schema import profile_files
 from roadlake.traffic.stored import DAY, ROADS, TALLIES, StoredProfile
 from roadlake.traffic.tallies import open_tallier
 from roadlake.traffic.week import slots_of, zone_of

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
 from roadlake.archive.index import tiling_of
+from roadlake.archive.schema import index_entries
 from roadlake.errors import InputError
-from roadlake.lake.catalog.schema import files, index_entries
+from roadlake.lake.catalog.schema import files
 from roadlake.maps.change.diff import UNCHANGED, MapDiff
 from roadlake.operations.promotion import pair_to_compare
 from roadlake.roads.base_maps import Maps

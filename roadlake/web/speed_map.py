@@ -11,11 +11,11 @@ import shapely
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
 from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
-from roadlake.lake.catalog.schema import windows
 from roadlake.maps.graph import RoadGraph
 from roadlake.project import Project
 from roadlake.roads.result_sets import ResultSet
 from roadlake.roads.results import Results
+from roadlake.roads.schema import windows
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile

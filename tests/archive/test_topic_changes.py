@@ -7,9 +7,9 @@ import pytest
 
 from roadlake.archive import landing
 from roadlake.archive.progress import landing_is_due, stored_progress
+from roadlake.archive.schema import sources
 from roadlake.base.clock import iso_time, to_ms
 from roadlake.errors import ServiceError
-from roadlake.lake.catalog.schema import sources
 from roadlake.streams.embedded import embedded_broker
 from tests.support.archive import (
     archive,

@@ -7,9 +7,10 @@ from roadlake.archive import rewriting
 from roadlake.archive.expiry import expire
 from roadlake.archive.reading import fetch_file, list_entries
 from roadlake.archive.rewriting import compact, reindex, replay_quarantine
+from roadlake.archive.schema import index_entries, positions
 from roadlake.archive.verify import verify
 from roadlake.errors import DamagedFileError, ServiceError, SettingsError
-from roadlake.lake.catalog.schema import files, index_entries, positions
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.snapshots import take_snapshot
 from tests.support.archive import (
     archive,

@@ -23,7 +23,7 @@ from roadlake.herd.days import days_to_register
 from roadlake.herd.listing import latest_data
 from roadlake.herd.names import Names
 from roadlake.herd.registry import Question, Registry
-from roadlake.lake.catalog.schema_herd import herd_files, herd_lineage
+from roadlake.herd.schema import herd_files, herd_lineage
 from roadlake.maps.segments import SEGMENTS
 from roadlake.operations.erasure import erase
 from roadlake.operations.upkeep import compact_files

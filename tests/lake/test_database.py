@@ -1,18 +1,24 @@
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import roadlake
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.lake.catalog.migrations import VERSION_TABLE
-from roadlake.lake.snapshots import metadata
+from roadlake.lake.catalog.schema import metadata
 from tests.support.processes import free_port
 
 
 def test_the_migrations_give_the_schema(new_project, each_catalog):
+    for schema in Path(roadlake.__file__).parent.glob("*/schema.py"):
+        import_module(f"roadlake.{schema.parent.name}.schema")
+
     with new_project(**each_catalog).lake.catalog.read() as tx:
         context = MigrationContext.configure(tx, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []

@@ -11,6 +11,7 @@ import pytest
 
 from roadlake.apps.embedded import Embedded
 from roadlake.apps.jobs import JobSpec
+from roadlake.apps.schema import embedded
 from roadlake.archive import rewriting
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
@@ -22,7 +23,6 @@ from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, period_between, to_ms
 from roadlake.codecs.gps_messages import to_records
 from roadlake.errors import RoadlakeError
-from roadlake.lake.catalog.schema_apps import embedded
 from roadlake.operations import erasure, erasure_search, promotion
 from roadlake.operations.status import status
 from roadlake.streams.writer import Writer

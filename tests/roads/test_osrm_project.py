@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 import pytest
 
 from platform_defs.instance import open_instance
-from roadlake.archive.windows import end_waits
 from roadlake.base.clock import Period
 from roadlake.errors import InputError
 from roadlake.matching.osrm import server
@@ -14,6 +13,7 @@ from roadlake.operations import promotion
 from roadlake.operations.doctor import examine
 from roadlake.operations.status import status
 from roadlake.roads.results import Results
+from roadlake.roads.windows import end_waits
 from tests.support import roads
 from tests.support.dagster import Daemon
 from tests.support.osrm import running_osrm

@@ -10,10 +10,11 @@ from roadlake.archive.progress import shards_to_land
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period
 from roadlake.base.shards import WHOLE, Shard, shards_of
-from roadlake.lake.catalog.schema import files, results, shard_results
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.operations.erasure import erase
 from roadlake.roads.results import Results
+from roadlake.roads.schema import results, shard_results
 from tests.support.archive import incidents
 from tests.support.projects import drive, gps_message, import_fixes, refresh
 

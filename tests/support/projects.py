@@ -126,7 +126,9 @@ def clock():
 @pytest.fixture
 def clock_in_runs(clock, monkeypatch):
     """Dagster's runs in this process open their project with the test's clock."""
-    monkeypatch.setattr("platform_defs.resources.project.Project", lambda folder: Project(folder, clock))
+    monkeypatch.setattr(
+        "platform_defs.resources.project.Project", lambda folder: Project(folder, clock)
+    )
 
 
 @pytest.fixture

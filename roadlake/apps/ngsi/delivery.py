@@ -8,10 +8,10 @@ import sqlalchemy as sa
 
 from roadlake.apps.ngsi.documents import JSON_LD, Document, as_plain_json
 from roadlake.apps.ngsi.subscriptions import Subscription
+from roadlake.apps.schema import notifications, subscriptions
 from roadlake.base.clock import DAY_MS, MINUTE_MS, iso_time
 from roadlake.errors import InputError, RoadlakeError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import notifications, subscriptions
 
 # For this long a sender has a subscription to itself. If it dies, another takes over.
 _CLAIM_MS = MINUTE_MS

@@ -20,10 +20,10 @@ from roadlake.apps.ngsi.documents import (
 )
 from roadlake.apps.ngsi.errors import AlreadyExistsError
 from roadlake.apps.ngsi.subscriptions import Subscription, active_subscriptions, queue_notification
+from roadlake.apps.schema import entities
 from roadlake.base.clock import iso_time
 from roadlake.errors import InputError, NotFoundError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import entities
 
 #: Which of the given attributes a change may write.
 Only = Literal["new", "existing"] | None

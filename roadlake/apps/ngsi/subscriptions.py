@@ -18,10 +18,10 @@ from roadlake.apps.ngsi.documents import (
 )
 from roadlake.apps.ngsi.errors import AlreadyExistsError, UnsupportedError
 from roadlake.apps.ngsi.query import parse_query
+from roadlake.apps.schema import notifications, subscriptions
 from roadlake.base.clock import iso_time, to_ms
 from roadlake.errors import InputError, NotFoundError
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.catalog.schema_apps import notifications, subscriptions
 
 MAX_SUBSCRIPTIONS = 1000
 MAX_WAITING = 1000

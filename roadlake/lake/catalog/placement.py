@@ -12,13 +12,7 @@ from psycopg import sql
 
 from roadlake.base.postgres.transactions import change_tables
 from roadlake.errors import SettingsError
-from roadlake.lake.catalog import (
-    schema_apps,  # noqa: F401
-    schema_herd,  # noqa: F401
-    schema_profiles,  # noqa: F401
-)
-from roadlake.lake.catalog.migrations import VERSION_TABLE
-from roadlake.lake.catalog.schema import metadata
+from roadlake.lake.catalog.migrations import VERSION_TABLE, all_tables
 
 DROPPABLE = "roadlake"
 #: Stands in for it on the search path.
@@ -90,7 +84,7 @@ def _create_stand_in(connection: psycopg.Connection, placement: Placement) -> st
 
 
 def _move(connection: psycopg.Connection, schema: str) -> None:
-    for table in [VERSION_TABLE, *metadata.tables]:
+    for table in [VERSION_TABLE, *(table.name for table in all_tables())]:
         connection.execute(
             sql.SQL("ALTER TABLE IF EXISTS {} SET SCHEMA {}").format(
                 sql.Identifier(DROPPABLE, table), sql.Identifier(schema)

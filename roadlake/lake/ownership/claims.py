@@ -19,7 +19,7 @@ from roadlake.errors import DamagedFileError, MissingFileError, SettingsError
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.ownership import project_ids
-from roadlake.lake.ownership.outdated import has_missed_commit, has_missed_snapshot
+from roadlake.lake.ownership.outdated import GoesFurther, has_missed_commit, has_missed_snapshot
 from roadlake.lake.ownership.owner import (
     CATALOG_FACT,
     MARKER,
@@ -45,7 +45,10 @@ class _Marker:
 
 
 class Ownership:
-    def __init__(self, catalog: Catalog, storage: Storage, folder: Path) -> None:
+    def __init__(
+        self, catalog: Catalog, storage: Storage, folder: Path, goes_further: GoesFurther
+    ) -> None:
+        self._goes_further = goes_further
         self._catalog, self._storage, self._folder = catalog, storage, folder
         self._address = storage.uri(MARKER)
         self._place = self._address.removesuffix(f"/{MARKER}")
@@ -130,7 +133,7 @@ class Ownership:
         return owner
 
     def check_commits(self) -> None:
-        if has_missed_commit(self._catalog, self._storage):
+        if has_missed_commit(self._catalog, self._storage, self._goes_further):
             raise self._outdated()
 
     def claim_to_rebuild(self, take_over: bool, old_address: Callable[[], str | None]) -> Owner:

@@ -4,7 +4,7 @@ A file is in the catalog before it is written, and is forgotten only when a snap
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,13 +12,14 @@ import sqlalchemy as sa
 
 from roadlake.errors import MissingFileError
 from roadlake.lake.catalog.database import Catalog, get_fact
-from roadlake.lake.catalog.schema import files, positions
+from roadlake.lake.catalog.schema import files
 from roadlake.lake.storage.base import Storage
 
 SNAPSHOT_FOLDER = "catalog/snapshots"
 JOURNAL_FOLDER = "catalog/journal"
 
-_read = sa.select(*positions.c["layer", "source", "partition", "next_offset"])
+#: Whether a journal's batch has read more than the catalog has.
+GoesFurther = Callable[[sa.Connection, dict[str, Any]], bool]
 
 
 def has_missed_snapshot(catalog: Catalog, storage: Storage) -> bool:
@@ -29,19 +30,18 @@ def has_missed_snapshot(catalog: Catalog, storage: Storage) -> bool:
         return tx.scalar(sa.select(files.c.id).filter_by(path=newest)) is None
 
 
-def has_missed_commit(catalog: Catalog, storage: Storage) -> bool:
+def has_missed_commit(catalog: Catalog, storage: Storage, goes_further: GoesFurther) -> bool:
     """Lists the whole journal, so it is not for every run."""
     stored = set(storage.list(JOURNAL_FOLDER))
     with catalog.read() as tx:
         known = sa.select(files.c.path).where(files.c.path.startswith(JOURNAL_FOLDER))
         unknown, snapshot_at = stored.difference(tx.scalars(known)), _snapshot_at(tx)
-        read = {(p.layer, p.source, p.partition): p.next_offset for p in tx.execute(_read)}
-    # A backup that is added to keeps journals which were swept, so an old one proves nothing
-    # unless it goes further than the catalog does.
-    return any(
-        batch["archived_at"] >= snapshot_at or _goes_further(batch, read)
-        for batch in _batches(storage, unknown)
-    )
+        # A backup that is added to keeps journals which were swept, so an old one proves nothing
+        # unless it goes further than the catalog does.
+        return any(
+            batch["archived_at"] >= snapshot_at or goes_further(tx, batch)
+            for batch in _batches(storage, unknown)
+        )
 
 
 def _batches(storage: Storage, journals: set[str]) -> Iterator[dict[str, Any]]:
@@ -49,11 +49,6 @@ def _batches(storage: Storage, journals: set[str]) -> Iterator[dict[str, Any]]:
         # One that was just swept, or is no journal, proves nothing.
         with suppress(MissingFileError, ValueError), storage.open(path) as file:
             yield json.loads(file.read())
-
-
-def _goes_further(batch: dict[str, Any], read: dict[tuple[str, str, int], int]) -> bool:
-    ours = batch["layer"], batch["source"]["source"]
-    return any(m["next_offset"] > read.get((*ours, m["partition"]), 0) for m in batch["moves"])
 
 
 def _taken_at(snapshot: str) -> int:

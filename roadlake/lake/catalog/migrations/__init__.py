@@ -1,5 +1,6 @@
 """Bring a catalog's schema up to date. Revisions are numbered, and only ever added."""
 
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -32,3 +33,13 @@ def upgrade(tx: sa.Connection) -> None:
     config = Config(attributes={"connection": tx})
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")
+
+
+@cache
+def all_tables() -> list[sa.Table]:
+    """Those of every package, whether or not this process has imported it."""
+    found = sa.MetaData()
+    with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as tx:
+        upgrade(tx)
+        found.reflect(tx, only=lambda name, _: name != VERSION_TABLE)
+    return found.sorted_tables

@@ -5,9 +5,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from roadlake.archive.changes import CatalogRebuilt, RecordsChanged
+from roadlake.archive.minutes import covered_minutes
 from roadlake.base.clock import MINUTE_MS
-from roadlake.lake.catalog.database import in_chunks, insert_rows
-from roadlake.lake.catalog.schema import coverage, result_sets, unfinished, windows
+from roadlake.lake.catalog.database import in_chunks, insert_rows, set_fact
+from roadlake.roads.schema import result_sets, unfinished, windows
 
 _FIRST_WAIT_MS, _LONGEST_WAIT_MS = 15_000, 15 * MINUTE_MS
 _FAILURES_AWAITED = 3
@@ -20,25 +22,29 @@ incomplete = (windows.c.matched == 0) | (
 )
 
 
-def minutes_in(hour: int, mask: int) -> list[int]:
-    """The start times of the minutes that a row of `coverage` marks."""
-    return [hour + minute * MINUTE_MS for minute in range(60) if mask >> minute & 1]
+def follow_archive(tx: sa.Connection, event: object) -> None:
+    if isinstance(event, RecordsChanged):
+        for result_set in _sets_on(tx, event.layer):
+            (_seal if event.expired else _reopen)(tx, result_set, event)
+    elif isinstance(event, CatalogRebuilt):
+        # PostGIS may show results that this catalog has never heard of, or a later map.
+        tx.execute(windows.update().values(loaded=0).where(windows.c.loaded != windows.c.measured))
+        tx.execute(result_sets.update().filter_by(active=True), {"activated_at": event.at})
+        set_fact(tx, "load_target", "")
 
 
-def reopen(tx: sa.Connection, layer: str, minutes: set[int], now_ms: int) -> None:
+def _reopen(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) -> None:
     """Raise the counter of every window that has these minutes in it or in its margin."""
-    for result_set in _sets_on(tx, layer):
-        _add_windows(tx, result_set, minutes)
-        _update(tx, result_set, minutes, changes=_raised(now_ms), **_UNTRIED)
+    _add_windows(tx, result_set, change.minutes)
+    _update(tx, result_set, change.minutes, changes=_raised(change.at), **_UNTRIED)
 
 
-def seal(tx: sa.Connection, layer: str, minutes: set[int]) -> None:
+def _seal(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) -> None:
     """Keep the results that these minutes went into as they are: their fixes are expiring."""
-    for result_set in _sets_on(tx, layer):
-        # A set that has yet to match a window gets it from the active one, so there it stays due.
-        awaits = _unmatched & sa.literal(not result_set.active)
-        changes = sa.case((awaits, windows.c.changes), else_=windows.c.matched)
-        _update(tx, result_set, minutes, sealed=True, changes=changes, **_UNTRIED)
+    # A set that has yet to match a window gets it from the active one, so there it stays due.
+    awaits = _unmatched & sa.literal(not result_set.active)
+    changes = sa.case((awaits, windows.c.changes), else_=windows.c.matched)
+    _update(tx, result_set, change.minutes, sealed=True, changes=changes, **_UNTRIED)
 
 
 def reopen_all(tx: sa.Connection, set_id: str, now_ms: int) -> None:
@@ -101,13 +107,7 @@ def _longer(wait_ms: int | None) -> int:
 def open_history(tx: sa.Connection, set_id: str, now_ms: int) -> None:
     """Make every window that has fixes, or had them before they expired, due for a new set."""
     result_set = tx.execute(result_sets.select().where(result_sets.c.id == set_id)).one()
-    hours = sa.select(coverage.c.hour, coverage.c.minutes).where(
-        coverage.c.layer == result_set.layer
-    )
-    masks: dict[int, int] = {}
-    for hour, mask in tx.execute(hours.distinct()):
-        masks[hour] = masks.get(hour, 0) | mask
-    _add_windows(tx, result_set, (m for hour in masks for m in minutes_in(hour, masks[hour])))
+    _add_windows(tx, result_set, covered_minutes(tx, layer=result_set.layer))
     sealed = _sealed_minutes(tx, result_set.layer)
     _add_windows(tx, result_set, sealed)
     ours = windows.update().filter_by(result_set=set_id)

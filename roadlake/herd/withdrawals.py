@@ -1,12 +1,11 @@
 """Records that leave a cell stay in storage for a while, but no registered version gives them."""
 
-from collections.abc import Collection
-
 import sqlalchemy as sa
 
+from roadlake.archive.changes import RecordsChanged
 from roadlake.base.clock import day_of
+from roadlake.herd.schema import herd_days, herd_lineage, herd_versions
 from roadlake.lake.catalog.database import get_fact, in_chunks, set_fact
-from roadlake.lake.catalog.schema_herd import herd_days, herd_lineage, herd_versions
 
 _NEVER_SEEN = {"seen": "", "seen_at": 0}
 
@@ -15,18 +14,18 @@ def archive_dataset(layer: str) -> str:
     return f"archive/{layer}"
 
 
-def withdraw(
-    tx: sa.Connection, layer: str, cells: Collection[tuple[int, str]], now_ms: int, expired: bool
-) -> None:
-    """All versions of these days and tiles go. What was made from them outlives expiry only."""
-    ids: list[int] = []
-    for day, tile in cells:
-        place = {"dataset": archive_dataset(layer), "value": day_of(day).isoformat(), "tile": tile}
-        ids += tx.scalars(sa.select(herd_versions.c.id).filter_by(**place))
-    _mark(tx, ids, "EXPIRED" if expired else "INVALID")
-    if expired or not cells:
+def follow_archive(tx: sa.Connection, event: object) -> None:
+    """All versions of a cell that lost records go. What was made from them outlives expiry only."""
+    if not isinstance(event, RecordsChanged) or not event.shrunk_cells:
         return
-    set_fact(tx, f"removed_at:{layer}", str(now_ms))
+    ids: list[int] = []
+    of_layer = sa.select(herd_versions.c.id).filter_by(dataset=archive_dataset(event.layer))
+    for day, tile in event.shrunk_cells:
+        ids += tx.scalars(of_layer.filter_by(value=day_of(day).isoformat(), tile=tile))
+    _mark(tx, ids, "EXPIRED" if event.expired else "INVALID")
+    if event.expired:
+        return
+    set_fact(tx, f"removed_at:{event.layer}", str(event.at))
     while ids := _children(tx, ids):
         for chunk in in_chunks(sorted(_mark(tx, ids, "INVALID"))):
             tx.execute(herd_days.update().where(herd_days.c.day.in_(chunk)), _NEVER_SEEN)

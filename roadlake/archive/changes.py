@@ -1,0 +1,20 @@
+"""What the archive tells the lake's listeners, inside the transaction that makes it true."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RecordsChanged:
+    layer: str
+    at: int
+    #: The minutes that gained or lost fixes.
+    minutes: set[int]
+    #: The days and tiles that lost records.
+    shrunk_cells: set[tuple[int, str]]
+    #: They went by age, so what was made from them stays.
+    expired: bool
+
+
+@dataclass(frozen=True)
+class CatalogRebuilt:
+    at: int

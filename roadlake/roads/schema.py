@@ -1,0 +1,87 @@
+"""The catalog's tables for maps, result sets and their windows."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text
+
+from roadlake.lake.catalog.schema import metadata
+
+maps = Table(
+    "roadlake_maps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("file_id", Text, nullable=False),
+    Column("segments", BigInteger, nullable=False),
+    Column("added_at", BigInteger, nullable=False),
+)
+
+# A map, matcher settings and a matcher version. One is active; others are built beside it.
+result_sets = Table(
+    "roadlake_result_sets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("map_id", Text, nullable=False),
+    Column("layer", Text, nullable=False),
+    Column("settings", JSON, nullable=False),
+    Column("window_ms", BigInteger, nullable=False),
+    Column("before_ms", BigInteger, nullable=False),
+    Column("after_ms", BigInteger, nullable=False),
+    Column("active", Boolean, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("activated_at", BigInteger, nullable=False),
+    Column("backlog_until", BigInteger, nullable=False),
+    Column("carries", Boolean, nullable=False),
+)
+
+# New records raise `changes`. Each stage stores the counter that it read from the one before.
+windows = Table(
+    "roadlake_windows",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("changes", BigInteger, nullable=False),
+    Column("matched", BigInteger, nullable=False),
+    Column("measured", BigInteger, nullable=False),
+    Column("loaded", BigInteger, nullable=False),
+    Column("sealed", Boolean, nullable=False),
+    # The rest says why and until when matching is put off. A change of the fixes resets it.
+    Column("problem", Text),
+    Column("retry_at", BigInteger, nullable=False, default=0),
+    Column("retry_wait_ms", BigInteger, nullable=False, default=0),
+    # How often in a row it was stored with failed traces, and how many those were last.
+    Column("failures", Integer, nullable=False, default=0),
+    Column("failed_traces", Integer, nullable=False, default=0),
+)
+unfinished = windows.c.loaded != windows.c.changes
+Index(
+    "roadlake_unfinished_windows",
+    windows.c.result_set,
+    windows.c.start,
+    sqlite_where=unfinished,
+    postgresql_where=unfinished,
+)
+
+# The files that hold a window's current rows of a table; several when a window is sharded.
+results = Table(
+    "roadlake_results",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("file_id", Text, primary_key=True),
+    Column("totals", JSON, nullable=False),
+    Index("roadlake_results_by_file", "file_id"),
+)
+
+# What a shard has matched of a window whose other shards are not done yet. Each file holds one
+# window, and moves to `results` as it is. A table without rows has no file.
+shard_results = Table(
+    "roadlake_shard_results",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("shard", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("counter", BigInteger, nullable=False),
+    Column("file_id", Text),
+    Column("totals", JSON),
+)
