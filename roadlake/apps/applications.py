@@ -12,10 +12,10 @@ from roadlake.apps.declarations import Entity, request_hash
 from roadlake.apps.jars import Jars
 from roadlake.apps.schema import applications
 from roadlake.apps.site import Status, Step, Survey
-from roadlake.base.clock import HOUR_MS
+from roadlake.base.retry import backoff_s
 from roadlake.errors import InputError, RoadlakeError
 
-_FIRST_RETRY_MS = 10_000
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 10, 3600
 
 
 def decide_application(survey: Survey, entity: Entity) -> Status | Step:
@@ -56,7 +56,8 @@ def _prepare(survey: Survey, entity: Entity, request: str, failures: int) -> Non
     try:
         outcome["version"], outcome["file_id"], outcome["entry_class"] = _load(survey, entity)
     except RoadlakeError as error:
-        retry_at = survey.site.catalog.now_ms() + min(_FIRST_RETRY_MS << min(failures, 20), HOUR_MS)
+        wait_s = backoff_s(failures + 1, _FIRST_WAIT_S, _LONGEST_WAIT_S)
+        retry_at = survey.site.catalog.now_ms() + round(1000 * wait_s)
         outcome |= {"problem": str(error), "failures": failures + 1, "retry_at": retry_at}
     survey.site.record(applications, entity.id, **outcome)
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from roadlake.apps.application import Batch, load_application
 from roadlake.apps.embedded import crash_report
@@ -23,6 +22,7 @@ from roadlake.apps.schema import embedded
 from roadlake.archive.bookmarks import bookmark_of, progress_at
 from roadlake.archive.progress import Progress
 from roadlake.archive.resuming import despite_changes, resume
+from roadlake.base.retry import despite
 from roadlake.errors import ConflictError, InputError, ServiceError
 from roadlake.lake.catalog.database import Catalog
 from roadlake.streams.kafka import Kafka
@@ -95,12 +95,7 @@ class Batches:
             describe_topic(self.kafka, job.output)
         except MissingTopicError:
             Writer(self.kafka, job.output)  # This makes the topic, where brokers allow it.
-            Retrying(
-                retry=retry_if_exception_type(MissingTopicError),
-                stop=stop_after_attempt(5),
-                wait=wait_fixed(0.5),
-                reraise=True,
-            )(describe_topic, self.kafka, job.output)
+            despite(MissingTopicError, lambda: describe_topic(self.kafka, job.output), 5, 0.5, 0.5)
 
     def _run(self, processor: str) -> None:
         job = self._stored(processor)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +15,7 @@ from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, Placed, place, place_in_steps
+from roadlake.archive.replacing import replace_each
 from roadlake.archive.rewriting import entries_of
 from roadlake.archive.schema import positions
 from roadlake.archive.tracefiles.files import TraceFile
@@ -23,7 +23,8 @@ from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.archive.tracefiles.rows import Rows
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.base.fixes import UTC_TIME
-from roadlake.errors import ConflictError, InputError
+from roadlake.base.retry import despite_conflicts
+from roadlake.errors import InputError
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.streams.records import HEADERS, RAW
 
@@ -66,25 +67,22 @@ class FileImport:
     def run(self, options: ReadOptions) -> Landed:
         """Goes on where an earlier import of the same content stopped."""
         landed = Landed()
-        while True:
-            with suppress(ConflictError):
-                self._run(options, landed)
-                return landed
+        despite_conflicts(lambda: self._run(options, landed))
+        return landed
 
     def undo(self) -> int:
         """Remove the file's records, and return their number. It can then be imported anew."""
-        removed, failures = 0, Failures()
-        while holders := self._files_with_our_records():
-            for file in holders:
-                with suppress(ConflictError), failures.noting(*FILE_ERRORS):
-                    removed += self._remove_from(file)
-            failures.raise_any()
+        failures = Failures()
+        holders = replace_each(
+            self._files_with_our_records, self._remove_from, lambda _: failures.noting(*FILE_ERRORS)
+        )
+        failures.raise_any()
         with self.layer.lake.catalog.write() as tx:
             emptied = positions.c.records == positions.c.removed
             rewound = {"next_offset": 0, "batch": new_batch(self.layer).id}
             tx.execute(positions.update().filter_by(**self._place).where(emptied), rewound)
         take_snapshot(self.layer.lake)  # Or a rebuilt catalog would bring the records back.
-        return removed
+        return sum(map(self._ours_in, holders))
 
     @property
     def _place(self) -> dict[str, object]:
@@ -136,15 +134,17 @@ class FileImport:
         with self.layer.lake.catalog.read() as tx:
             self.layer.check_readable(tx)
             found = tx.execute(self.layer.live_files("records", "quarantine"))
-            return [file for file in found if any(s[0] == self.source.source for s in file.spans)]
+            return [file for file in found if self._ours_in(file)]
 
-    def _remove_from(self, file: sa.Row) -> int:
-        ours = sum(rows for source, *_, rows in file.spans if source == self.source.source)
+    def _ours_in(self, file: sa.Row) -> int:
+        return sum(rows for source, *_, rows in file.spans if source == self.source.source)
+
+    def _remove_from(self, file: sa.Row) -> list[str]:
         contents = []
-        if ours < file.rows:
+        if self._ours_in(file) < file.rows:
             table = read_checked(self.layer.lake, file)
             others = table.filter(pc.not_equal(table["_source"], self.source.source))
             contents.append((others, entries_of(self.layer, file.id)))
         batch = new_batch(self.layer, archived_at=file.archived_at, drops=[file.id], removes=True)
         commit(self.layer, batch, contents)
-        return int(ours)
+        return [added.file.id for added in batch.adds]

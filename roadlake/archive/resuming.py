@@ -9,11 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
-
 from roadlake.archive.batch import Incident, Source
 from roadlake.archive.comparing import Agreement, compare
 from roadlake.archive.progress import STREAMED, Position, Progress
+from roadlake.base.retry import despite
 from roadlake.errors import ServiceError
 from roadlake.streams.holes import count_holes
 from roadlake.streams.reader import Fetched, Reader
@@ -40,13 +39,7 @@ class PlaceLostError(ServiceError):
 
 def despite_changes(read: Callable[[], Result]) -> Result:
     """Call `read` again when a new leader or retention has interrupted it."""
-    again = Retrying(
-        retry=retry_if_exception_type(TopicChangedError),
-        stop=stop_after_attempt(8),
-        wait=wait_exponential(0.05, max=2),
-        reraise=True,
-    )
-    return again(read)
+    return despite(TopicChangedError, read, tries=8, first_s=0.05, longest_s=2)
 
 
 def resume(

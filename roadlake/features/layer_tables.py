@@ -15,7 +15,8 @@ from roadlake.archive.layer import Layer
 from roadlake.archive.schema import erasures
 from roadlake.archive.totals import totals
 from roadlake.base.postgres.connection import connect, transaction
-from roadlake.errors import ConflictError, SettingsError
+from roadlake.base.retry import despite_conflicts
+from roadlake.errors import SettingsError
 from roadlake.features.backlog import LogPosition, LogPositions, archived, due, read_between
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
 from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
@@ -54,12 +55,8 @@ class LayerTables:
         with connect(self.url) as connection:
             with transaction(connection, self.url):
                 ledger = self._prepare(connection, refill, loaded)
-            while True:
-                try:
-                    self._catch_up(ledger, loaded)
-                    return loaded
-                except ConflictError:
-                    log.info("%s: another loader was first; going on after it", self.layer.name)
+            despite_conflicts(lambda: self._catch_up(ledger, loaded))
+        return loaded
 
     def erase(self, erased: "Erased", keep: bool = True) -> "ErasedRows":
         """Without `keep`, only count."""

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from roadlake.base.retry import despite
 from roadlake.errors import InputError, ServiceError
 
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
 
-_RETRY_WAITS_S = (0.25, 1, 3)
+_TRIES, _FIRST_WAIT_S = 4, 0.6
 _PROGRESS_EVERY_S = 1
 
 
@@ -132,18 +134,18 @@ class Transfer:
         return sum(self._received.values())
 
     def _fetch(self, file: Wanted) -> None:
-        for wait_s in (*_RETRY_WAITS_S, None):
-            try:
-                return self._try(file)
-            except PassingError as error:
-                if wait_s is None or self._stopped.wait(wait_s):
-                    raise ServiceError(
-                        f"{file.name!r} failed {len(_RETRY_WAITS_S) + 1} times: {error}.\n"
-                        "Nothing was kept, so the same command can be run again."
-                    ) from None
-        return None
+        try:
+            attempt = partial(self._try, file)
+            despite(PassingError, attempt, _TRIES, _FIRST_WAIT_S, sleep=self._stopped.wait)
+        except PassingError as error:
+            raise ServiceError(
+                f"{file.name!r} failed {_TRIES} times: {error}.\n"
+                "Nothing was kept, so the same command can be run again."
+            ) from None
 
     def _try(self, file: Wanted) -> None:
+        if self._stopped.is_set():
+            return
         size = 0
         with self._source(file) as incoming, (self._folder / file.name).open("wb") as out:
             expected = file.sha256 or incoming.md5

@@ -63,7 +63,7 @@ def survey(project: Project, vehicle: str, period: Period) -> ErasureSurvey:
     found: Counter[str] = Counter()
     erasure = _erasure("", vehicle, period, project.lake.catalog.now_ms())
     search = ErasureSearch(project, Erased("", [erasure]))
-    for file, _, hits in search.holders(sa.true(), set()):
+    for file, hits in search.holders(sa.true()):
         found[file.kind] += len(hits[erasure.id])
     counts, beyond = _erase_features(search, keep=False)
     found.update({kind: count for (_, kind), count in counts.items()})

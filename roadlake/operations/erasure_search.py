@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from roadlake.archive.erasure_progress import count_removed
 from roadlake.archive.formats import read_checked, read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED
+from roadlake.archive.replacing import replace_each
 from roadlake.archive.rewriting import entries_of
 from roadlake.archive.schema import positions, sources
 from roadlake.base.failures import Failures
@@ -59,43 +60,20 @@ class ErasureSearch:
             self.problems.setdefault(what, str(error))
             self.unsearched.update([owner] if owner else [])
 
-    def holders(
-        self, wanted: sa.ColumnElement[bool], seen: set[str]
-    ) -> Iterator[tuple[sa.Row, pa.Table, Hits]]:
-        """Each live file that has rows of an erased vehicle. Those in `seen` are left out."""
-        lake = self.project.lake
-        with lake.catalog.read() as tx:
-            live = files.select().where(files.c.kind.in_(ARCHIVED + MATCHED), is_live, wanted)
-            found = [file for file in tx.execute(live) if file.id not in seen]
-        closed = {file.owner for file in found if file.kind in ARCHIVED}
-        for name in sorted(closed):
-            with self.trying(f"the layer {name}", name), lake.catalog.read() as tx:
-                self._layer(name).check_readable(tx)
-                closed.remove(name)
+    def holders(self, wanted: sa.ColumnElement[bool]) -> Iterator[tuple[sa.Row, Hits]]:
+        """Each live file that has rows of an erased vehicle."""
+        found = self._searchable(wanted)
         for number, file in enumerate(found, 1):
             log.info("Searched %d of %d files", number, len(found))
-            seen.add(file.id)
             hits: Hits = {}
-            if file.owner not in closed:
-                with self.trying(_owner_of(file), file.owner):
-                    table = read_checked(lake, file)
-                    hits = self._hits(file.kind, file.owner, table)
+            with self._alone(file):
+                hits = self._hits(file.kind, file.owner, read_checked(self.project.lake, file))
             if hits:
-                yield file, table, hits
+                yield file, hits
 
     def remove(self, wanted: sa.ColumnElement[bool]) -> None:
         """From matches too: their fixes may have expired, or the engine may be down."""
-        seen: set[str] = set()
-        is_clean = False
-        while not is_clean:  # Compaction may have moved rows into a file that was not listed.
-            is_clean = True
-            for file, table, hits in self.holders(wanted, seen):
-                with self.trying(_owner_of(file), file.owner):
-                    try:
-                        seen.update(self._replace(file, table, hits))
-                    except ConflictError:
-                        is_clean = False
-                        seen.remove(file.id)
+        replace_each(lambda: self._searchable(wanted), self._replace, self._alone)
 
     def rename_sources(self) -> None:
         same = (positions.c.layer == sources.c.layer) & (positions.c.source == sources.c.source)
@@ -142,6 +120,22 @@ class ErasureSearch:
             if self._hits_in_file(_FOLDERS[folder], owner, path) != {}:
                 found.append(f"{lake.storage.uri(path)}, which the catalog does not list")
         return found
+
+    def _searchable(self, wanted: sa.ColumnElement[bool]) -> list[sa.Row]:
+        lake = self.project.lake
+        with lake.catalog.read() as tx:
+            live = files.select().where(files.c.kind.in_(ARCHIVED + MATCHED), is_live, wanted)
+            found = tx.execute(live).all()
+        closed = {file.owner for file in found if file.kind in ARCHIVED}
+        for name in sorted(closed):
+            with self.trying(f"the layer {name}", name), lake.catalog.read() as tx:
+                self._layer(name).check_readable(tx)
+                closed.remove(name)
+        return [file for file in found if file.owner not in closed]
+
+    def _alone(self, file: sa.Row) -> AbstractContextManager[None]:
+        what = f"the layer {file.owner}" if file.kind in ARCHIVED else "matched traces"
+        return self.trying(what, file.owner)
 
     def _give_up_pending(self) -> None:
         """Writes that hold the vehicle, or began without knowing of its erasure. Others go on."""
@@ -192,9 +186,12 @@ class ErasureSearch:
         found = self.erased.in_matches(table["vehicle_id"], *(table[name] for name in times))
         return {each: set(np.flatnonzero(ours)) for each, ours in found.items() if ours.any()}
 
-    def _replace(self, file: sa.Row, table: pa.Table, hits: Hits) -> list[str]:
+    def _replace(self, file: sa.Row) -> list[str] | None:
         """Returns the ids of new files that need no search."""
         lake = self.project.lake
+        table = read_checked(lake, file)
+        if not (hits := self._hits(file.kind, file.owner, table)):
+            return None
         if file.kind in ARCHIVED:
             layer = self._layer(file.owner)
             batch = new_batch(layer, archived_at=file.archived_at, drops=[file.id])
@@ -222,7 +219,3 @@ class ErasureSearch:
                 "Put its settings back."
             )
         return self.project.layer(name)
-
-
-def _owner_of(file: sa.Row) -> str:
-    return f"the layer {file.owner}" if file.kind in ARCHIVED else "matched traces"

@@ -13,8 +13,8 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
-from tenacity import Retrying, retry_if_exception, stop_before_delay, wait_exponential
 
+from roadlake.base.retry import despite
 from roadlake.errors import ServiceError
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
 
@@ -72,14 +72,15 @@ def describe_topic(
     """A reply that is missing or makes no sense is asked for again, until the time is up."""
     deadline = time.monotonic() + timeout_s
     isolation = IsolationLevel["READ_UNCOMMITTED" if with_open_transactions else "READ_COMMITTED"]
-    again = Retrying(
-        retry=retry_if_exception(_may_pass),
-        stop=stop_before_delay(timeout_s),
-        wait=wait_exponential(0.05, max=1),
-        reraise=True,
-    )
     with kafka.asking(f"read the topic {topic!r}") as admin:
-        return again(_describe, admin, topic, isolation, deadline)
+        return despite(
+            KafkaException,
+            lambda: _describe(admin, topic, isolation, deadline),
+            first_s=0.05,
+            longest_s=1,
+            within_s=timeout_s,
+            unless=lambda error: error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED,
+        )
 
 
 def check_unchanged(kafka: Kafka, topic: str, before: TopicState, read: Iterable[int]) -> None:
@@ -152,10 +153,3 @@ def _describe(
 
 def _nonsense(cause: str) -> KafkaException:
     return KafkaException(KafkaError(KafkaError._PARTIAL, cause))
-
-
-def _may_pass(error: BaseException) -> bool:
-    return (
-        isinstance(error, KafkaException)
-        and error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED
-    )

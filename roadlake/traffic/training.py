@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS, Period, day_of
+from roadlake.base.retry import despite_conflicts
 from roadlake.errors import ConflictError, DamagedFileError, MissingFileError
 from roadlake.lake.catalog.database import insert_rows
 from roadlake.lake.catalog.schema import files
@@ -28,7 +29,7 @@ from roadlake.traffic.week import slots_of, zone_of
 
 log = logging.getLogger(__name__)
 
-_ATTEMPTS = 3
+_TRIES = 3
 
 #: A file's kind, and its day if it has one.
 FileKey = tuple[str, int | None]
@@ -38,12 +39,7 @@ def train_profile(
     sets: ResultSets, result_set: ResultSet, graph: RoadGraph, settings: TrafficSettings
 ) -> int:
     """Returns the number of days that were read."""
-    for _ in range(_ATTEMPTS - 1):
-        try:
-            return _Training(sets, result_set, graph, settings).run()
-        except ConflictError:
-            log.info("Another run trained the profile meanwhile; looking at what is left")
-    return _Training(sets, result_set, graph, settings).run()
+    return despite_conflicts(lambda: _Training(sets, result_set, graph, settings).run(), _TRIES)
 
 
 class _Training:

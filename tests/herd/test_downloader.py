@@ -38,7 +38,8 @@ ORDERS = wanted("ORDERS")
 
 @pytest.fixture
 def replies(s3_bucket, monkeypatch):
-    monkeypatch.setattr(transfer, "_RETRY_WAITS_S", (0, 0))
+    monkeypatch.setattr(transfer, "_TRIES", 3)
+    monkeypatch.setattr(transfer, "_FIRST_WAIT_S", 0)
     replies = herd_replies(s3_bucket.name, {name: len(body) for name, body in FILES.items()})
     for name, body in (FILES | {"sub/": b""}).items():
         put(s3_bucket, replies, name, body)
@@ -224,7 +225,7 @@ def test_a_cut_connection_gives_a_clear_error(tmp_path):
 
 
 def test_a_stalled_download_times_out_and_a_killed_one_blocks_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "_RETRY_WAITS_S", ())
+    monkeypatch.setattr(transfer, "_TRIES", 1)
     released, out = threading.Event(), tmp_path / "out"
     (tmp_path / "input.json").write_text(json.dumps(ORDERS))
     registry = as_our_registry(lambda: released.wait(60) and (200, {}, b"first"))

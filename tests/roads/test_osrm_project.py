@@ -23,7 +23,8 @@ from tests.support.projects import drive, import_fixes, refresh, roadlake
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(server, "_WAITS_S", (0.01, 0.01))
+    monkeypatch.setattr(server, "_TRIES", 3)
+    monkeypatch.setattr(server, "_FIRST_WAIT_S", 0.01)
 
 
 @pytest.fixture(scope="module")

@@ -10,13 +10,13 @@ from roadlake.apps.ngsi.documents import JSON_LD, Document, as_plain_json
 from roadlake.apps.ngsi.subscriptions import Subscription
 from roadlake.apps.schema import notifications, subscriptions
 from roadlake.base.clock import DAY_MS, MINUTE_MS, iso_time
+from roadlake.base.retry import backoff_s
 from roadlake.errors import InputError, RoadlakeError
 from roadlake.lake.catalog.database import Catalog
 
 # For this long a sender has a subscription to itself. If it dies, another takes over.
 _CLAIM_MS = MINUTE_MS
-_FIRST_RETRY_MS = 1000
-_LONGEST_WAIT_MS = 5 * MINUTE_MS
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1, 300
 _GIVE_UP_MS = DAY_MS
 
 
@@ -88,7 +88,7 @@ class Courier:
             delivery |= {"status": "ok", "lastSuccess": iso_time(now)}
         # A host that is not allowed is no outage.
         is_retried = error is not None and not isinstance(error, InputError)
-        wait_ms = min(_FIRST_RETRY_MS << min(subscription.failures, 20), _LONGEST_WAIT_MS)
+        wait_ms = round(1000 * backoff_s(subscription.failures + 1, _FIRST_WAIT_S, _LONGEST_WAIT_S))
         values = {
             "delivery": delivery,
             "failures": subscription.failures + 1 if is_retried else 0,

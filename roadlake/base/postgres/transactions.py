@@ -11,9 +11,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
+from psycopg.errors import LockNotAvailable
 from psycopg.pq import PipelineStatus, TransactionStatus
 
 from roadlake.base import locks
+from roadlake.base.retry import despite
 from roadlake.errors import ServiceError
 
 log = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ _COPIED = "(SELECT bytes_processed FROM pg_stat_progress_copy c WHERE c.pid = pg
 _END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE (pid, state_change) = (%s, %s)"
 
 # New readers queue behind a statement that waits to change a table.
-_CHANGE_WAIT_S, _CHANGE_ATTEMPTS = 0.5, 5
+_CHANGE_WAIT_S, _CHANGE_TRIES = 0.5, 5
 
 
 def connection_options(given: dict[str, Any], connect_timeout_s: int) -> dict[str, Any]:
@@ -91,30 +93,31 @@ def take_lock(connection: psycopg.Connection, key: int) -> None:
 
 
 def got_lock(connection: psycopg.Connection, key: int, wait_s: float) -> bool:
-    statement = f"SELECT pg_advisory_xact_lock({key})"
-    return _attempt(connection, lambda: connection.execute(statement), wait_s)
+    with suppress(LockNotAvailable), _waiting_at_most(connection, wait_s):
+        connection.execute(f"SELECT pg_advisory_xact_lock({key})")
+        return True
+    return False
 
 
 def change_tables(connection: psycopg.Connection, what: str, change: Callable[[], object]) -> None:
     """Run statements that shut readers out, without making them queue behind a long query."""
-    for attempt in range(_CHANGE_ATTEMPTS):
-        time.sleep(_CHANGE_WAIT_S if attempt else 0)
-        if _attempt(connection, change, _CHANGE_WAIT_S):
-            return
-    raise ServiceError(
-        f"Cannot change {what} while a long query or an open transaction uses it.\n"
-        "Nothing was changed. Run again when that has ended; pg_stat_activity shows it."
-    )
+    attempt = _waiting_at_most(connection, _CHANGE_WAIT_S)(change)
+    try:
+        despite(LockNotAvailable, attempt, _CHANGE_TRIES, _CHANGE_WAIT_S, _CHANGE_WAIT_S)
+    except LockNotAvailable:
+        raise ServiceError(
+            f"Cannot change {what} while a long query or an open transaction uses it.\n"
+            "Nothing was changed. Run again when that has ended; pg_stat_activity shows it."
+        ) from None
 
 
-def _attempt(connection: psycopg.Connection, action: Callable[[], object], wait_s: float) -> bool:
-    """False, with nothing done, if a lock could not be had in time."""
-    with suppress(psycopg.errors.LockNotAvailable), connection.transaction():
+@contextmanager
+def _waiting_at_most(connection: psycopg.Connection, wait_s: float) -> Iterator[None]:
+    """Raises `LockNotAvailable`, with nothing done, if a lock could not be had in time."""
+    with connection.transaction():
         connection.execute(f"SET LOCAL lock_timeout = {wait_s * 1000:.0f}")
-        action()
+        yield
         connection.execute("SET LOCAL lock_timeout TO DEFAULT")
-        return True
-    return False
 
 
 def _is_between_statements(connection: psycopg.Connection) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from roadlake.base import locks
+from roadlake.base.retry import despite
 from roadlake.errors import MissingFileError, ServiceError
 from roadlake.lake.storage.paths import checked, folder_prefix
 
@@ -33,14 +34,9 @@ class LocalStorage:
         target = self.root / checked(path)
         with _explained("write", target):
             outermost = self.root if self.root.exists() else self.root.parent
-            for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
-                try:
-                    _replace(target, content)
-                    break
-                except (FileNotFoundError, FileExistsError):
-                    # A delete pruned the folder while it was still empty.
-                    if not attempts_left:
-                        raise
+            # A delete may prune the folder while it is still empty.
+            pruned = FileNotFoundError, FileExistsError
+            despite(pruned, lambda: _replace(target, content), _WRITE_ATTEMPTS)
             # Whoever made a folder may have died before syncing it, so sync them all.
             for folder in target.parents[: len(target.relative_to(outermost).parts)]:
                 _sync(folder)

@@ -3,19 +3,19 @@
 import base64
 import logging
 import threading
-import time
 from typing import Any
 
 import httpx
 import numpy as np
 
+from roadlake.base.retry import despite
 from roadlake.matching.engine import EngineError
 
 log = logging.getLogger(__name__)
 
 REQUESTS_AT_ONCE = 8
 _USUAL_LIMIT = 100
-_WAITS_S = (0.2, 0.6, 1.8)
+_TRIES, _FIRST_WAIT_S = 4, 0.4
 _TIMEOUT_S, _PROBE_TIMEOUT_S = 20, 5
 _FAILURES_IN_A_ROW = 2 * REQUESTS_AT_ONCE
 _OUTCOMES = ("Ok", "NoMatch", "NoSegment")
@@ -27,6 +27,10 @@ Answer = dict[str, Any]
 
 class _TooBigError(EngineError):
     """The request is over one of the server's limits."""
+
+
+class _PassingError(Exception):
+    """The next request may be answered."""
 
 
 class Server:
@@ -113,21 +117,27 @@ class Server:
             headers=self._headers,
             extensions={"timeout": httpx.Timeout(timeout_s).as_dict()},
         )
-        for wait_s in (*_WAITS_S, None):
+
+        def send() -> Answer:
             try:
                 response = self._transport.handle_request(request)
                 response.read()
-                if response.status_code < 500 and response.status_code != 429:
-                    return self._answer(response)
-                cause = f"answered HTTP {response.status_code}"
             except httpx.TimeoutException:
-                cause = f"did not answer within {timeout_s} s"
-                break
+                raise
             except httpx.RequestError as error:
-                cause = f"cannot be reached ({type(error).__name__})"
-            if wait_s is None or self.is_down:
-                break
-            time.sleep(wait_s)
+                raise _PassingError(f"cannot be reached ({type(error).__name__})") from None
+            if response.status_code >= 500 or response.status_code == 429:
+                raise _PassingError(f"answered HTTP {response.status_code}")
+            return self._answer(response)
+
+        try:
+            return despite(
+                _PassingError, send, _TRIES, _FIRST_WAIT_S, unless=lambda _: self.is_down
+            )
+        except httpx.TimeoutException:
+            cause = f"did not answer within {timeout_s} s"
+        except _PassingError as error:
+            cause = str(error)
         raise EngineError(f"{self.name} {cause}. Check that it runs, and its URL.")
 
     def _answer(self, response: httpx.Response) -> Answer:
