@@ -1,15 +1,12 @@
 """The watched folder or bucket prefix, whose new files become base maps."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
-from roadlake.lake.storage.base import Storage
+from roadlake.lake.storage.base import Watchable
 
 _ENDINGS = (".osm.pbf", ".osm", ".osm.gz", ".osm.bz2", ".gpkg", ".geojson", ".fgb", ".zip")
-# A file that changed more recently may still be being copied.
-_SETTLED_S = 10
 
 
 @dataclass(frozen=True)
@@ -22,27 +19,32 @@ class Arrival:
 @dataclass(frozen=True)
 class Inbox:
     catalog: Catalog
-    folder: Storage
+    folder: Watchable
 
     def arrivals(self) -> list[Arrival]:
         """In the order of their names."""
-        names = sorted(name for name in self.folder.list("") if name.lower().endswith(_ENDINGS))
-        found = [self._arrival(name) for name in names if not Path(name).name.startswith(".")]
-        with self.catalog.read() as tx:
-            return [a for a in found if a and get_fact(tx, f"map_file {a.address}") != a.stamp]
+        return [file for file, problem in self._files().items() if problem is None]
 
-    def mark_seen(self, arrival: Arrival) -> None:
+    def refused(self) -> dict[str, str]:
+        """Why each file that is still there, and unchanged, is no map. By its address."""
+        return {file.address: problem for file, problem in self._files().items() if problem}
+
+    def mark_seen(self, arrival: Arrival, problem: str | None = None) -> None:
         with self.catalog.write() as tx:
-            set_fact(tx, f"map_file {arrival.address}", arrival.stamp)
+            set_fact(tx, f"map_file {arrival.address}", f"{arrival.stamp}\n{problem or ''}")
 
-    def _arrival(self, name: str) -> Arrival | None:
-        address = self.folder.uri(name)
-        if "://" in address:  # An object appears whole.
-            with self.folder.open(name) as file:
-                return Arrival(address, str(file.size()))
-        try:
-            status = Path(address).stat()
-        except FileNotFoundError:  # It was moved away meanwhile, or is a broken link.
-            return None
-        is_settled = abs(time.time() - status.st_mtime) >= _SETTLED_S
-        return Arrival(address, f"{status.st_size} {status.st_mtime_ns}") if is_settled else None
+    def _files(self) -> dict[Arrival, str | None]:
+        """Each with its problem: empty if it has none, and None if it has not been seen."""
+        found = [
+            Arrival(self.folder.uri(name), stamp)
+            for name, stamp in sorted(self.folder.stamps(""))
+            if name.lower().endswith(_ENDINGS) and not Path(name).name.startswith(".")
+        ]
+        with self.catalog.read() as tx:
+            return {a: _problem(a, get_fact(tx, f"map_file {a.address}") or "") for a in found}
+
+
+def _problem(file: Arrival, fact: str) -> str | None:
+    stamp, _, problem = fact.partition("\n")
+    # Version 0.1.0 knew a file in a bucket by its size alone.
+    return problem if stamp in (file.stamp, file.stamp.split()[0]) else None

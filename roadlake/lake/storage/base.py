@@ -23,3 +23,10 @@ class Storage(Protocol):
 
     def uri(self, path: str) -> str:
         """Where other programs find the file: an absolute path or an `s3://` address."""
+
+
+class Watchable(Storage, Protocol):
+    """A place into which other programs put files."""
+
+    def stamps(self, folder: str) -> Iterator[tuple[str, str]]:
+        """Each whole file's path, and its size and version as text. No file is read."""

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from roadlake.errors import SettingsError
-from roadlake.lake.storage.base import Storage
+from roadlake.lake.storage.base import Watchable
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.settings.storage import S3Settings
 
 
-def open_storage(location: str, project_dir: Path, s3: S3Settings) -> Storage:
+def open_storage(location: str, project_dir: Path, s3: S3Settings) -> Watchable:
     """`location` is a folder, relative to the project's, or `s3://bucket/prefix`."""
     if "://" not in location:
         return LocalStorage(project_dir / Path(location).expanduser())

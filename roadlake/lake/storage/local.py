@@ -17,6 +17,8 @@ from roadlake.lake.storage.paths import checked, folder_prefix
 _DRAFT_SUFFIX = ".partial"
 _WRITE_ATTEMPTS = 100
 _LOCK_POLL_S = 0.005
+# A file that changed more recently may still be being copied.
+_SETTLED_S = 10
 
 
 class LocalStorage:
@@ -67,6 +69,14 @@ class LocalStorage:
                 for name in names:
                     if not (name.startswith(".") and name.endswith(_DRAFT_SUFFIX)):
                         yield Path(parent, name).relative_to(self.root).as_posix()
+
+    def stamps(self, folder: str) -> Iterator[tuple[str, str]]:
+        for path in self.list(folder):
+            # It may have been moved away meanwhile, or be a broken link.
+            with _explained("read", self.root / path), suppress(FileNotFoundError):
+                status = (self.root / path).stat()
+                if abs(time.time() - status.st_mtime) >= _SETTLED_S:
+                    yield path, f"{status.st_size} {status.st_mtime_ns}"
 
     def uri(self, path: str) -> str:
         return str(self.root / checked(path))

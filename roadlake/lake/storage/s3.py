@@ -71,6 +71,9 @@ class S3Storage:
             self.client.delete_object(**self._file(path))
 
     def list(self, folder: str) -> Iterator[str]:
+        return (path for path, _ in self.stamps(folder))
+
+    def stamps(self, folder: str) -> Iterator[tuple[str, str]]:
         with self.explained("s3:ListBucket", folder):
             for page in self.client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=self.prefix + folder_prefix(folder)
@@ -79,7 +82,8 @@ class S3Storage:
                     raise self._wrong_reply(folder)
                 for entry in page.get("Contents", ()):
                     if not entry["Key"].endswith("/"):  # Consoles make these to show folders.
-                        yield entry["Key"].removeprefix(self.prefix)
+                        stamp = f"{entry.get('Size')} {entry.get('ETag')}"
+                        yield entry["Key"].removeprefix(self.prefix), stamp
 
     def uri(self, path: str) -> str:
         return f"s3://{self.bucket}/{self.prefix}{checked(path)}"
