@@ -71,6 +71,12 @@ class Embedded:
         with self.catalog.write() as tx:
             tx.execute(embedded.delete().filter_by(id=processor))
 
+    def holding_data(self) -> list[str]:
+        """The processors that keep state, or records that they have yet to send."""
+        with self.catalog.read() as tx:
+            jobs = tx.execute(sa.select(*embedded.c["id", "state", "outbox"]))
+            return [job.id for job in jobs if job.state or job.outbox]
+
     def counts(self) -> dict[str, dict[str, object]]:
         """By processor: the records that it has read, written and skipped."""
         with self.catalog.read() as tx:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from roadlake.base.clock import iso_time
-from roadlake.errors import DamagedFileError, InputError, NotFoundError, ServiceError
+from roadlake.errors import InputError, NotFoundError, ServiceError
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, checksums, is_live, new_slot
+from roadlake.lake.files import Lake, is_live, live_files, new_slot
 from roadlake.settings.apps import AppsSettings
 
 SCHEME = "catalog:"
@@ -21,7 +21,6 @@ MEDIA_TYPE = "application/x-java-archive"
 _KIND = "jar"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,150}\.jar")
 _DOWNLOAD_S = 300
-_live_jars = files.select().where(files.c.kind == _KIND, is_live)
 
 
 @dataclass(frozen=True)
@@ -37,25 +36,22 @@ class Jars:
         with self.lake.staging([slot]):
             file = self.lake.write(slot, content)
             with self.lake.catalog.write() as tx:
-                namesakes = _live_jars.filter_by(owner=name)
-                self.lake.drop(tx, [row.id for row in tx.execute(namesakes)])
+                self.lake.drop_all(tx, name, _KIND)
                 self.lake.publish(tx, file)
-                return _described(tx.execute(namesakes).one())
+                return _described(tx.execute(live_files(name, _KIND)).one())
 
     def all(self) -> list[dict[str, object]]:
+        jars = files.select().where(files.c.kind == _KIND, is_live).order_by(files.c.owner)
         with self.lake.catalog.read() as tx:
-            return [_described(row) for row in tx.execute(_live_jars.order_by(files.c.owner))]
+            return [_described(row) for row in tx.execute(jars)]
 
     def read(self, name: str) -> bytes:
         _check_name(name)
         with self.lake.catalog.read() as tx:
-            file = tx.execute(_live_jars.filter_by(owner=name)).first()
+            file = tx.execute(live_files(name, _KIND)).first()
         if file is None:
             raise NotFoundError(f"The catalog has no {name}. Upload it with `roadlake jar add`.")
-        content = self.lake.read(file.path).to_pybytes()
-        if checksums(content)[0] != file.checksum:
-            raise DamagedFileError(self.lake.storage.uri(file.path), "its checksum differs")
-        return bytes(content)
+        return bytes(self.lake.read_checked(file))
 
     def fetch(self, uri: str, service_url: str) -> bytes:
         """Our own JARs are read from storage, so they need neither the service nor its token."""

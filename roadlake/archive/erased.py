@@ -16,7 +16,7 @@ from roadlake.archive.index import flattened
 from roadlake.archive.layer import Layer
 from roadlake.archive.mentions import TELLING_LENGTH, mentioned_ids
 from roadlake.archive.placing import IMPORTED, decoded_parts, isolating
-from roadlake.archive.schema import erasures
+from roadlake.archive.schema import erasures, positions, sources
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.codecs.base import ERASED_HEADER, Part, Rewritten, Sightings
 from roadlake.codecs.messages import RejectedError
@@ -42,6 +42,10 @@ class Erasure:
     length: int
     period: Period
     asked_at: int
+
+    def store(self, tx: sa.Connection) -> None:
+        row = {"id": self.id, "hash": self.hash, "length": self.length, "asked_at": self.asked_at}
+        tx.execute(erasures.insert(), row | self.period._asdict())
 
     def covers(self, times: pa.Array, sent: pa.Array) -> np.ndarray:
         """What has no time goes by when it was sent, which is after it happened."""
@@ -77,6 +81,12 @@ class Remains:
     #: The rows of which something is left, and that as raw records.
     rows: list[int]
     records: pa.Table
+
+    def put_into(self, table: pa.Table) -> pa.Table:
+        """What is left of a row takes its place. A row of which nothing is left is unchanged."""
+        rows = np.arange(len(table))
+        rows[self.rows] = len(table) + np.arange(len(self.rows))
+        return pa.concat_tables([table, self.records.select(table.column_names)]).take(rows)
 
 
 @dataclass(frozen=True)
@@ -174,6 +184,16 @@ class Erased:
         if len(vehicle) not in self._lengths:
             return []
         return self._by_hash.get(keyed_hash(self.key, vehicle), [])
+
+    def rename_sources(self, tx: sa.Connection) -> None:
+        """Imported files that are named after an erased vehicle lose their name."""
+        same = (positions.c.layer == sources.c.layer) & (positions.c.source == sources.c.source)
+        lost = sa.exists().where(same, positions.c.removed > 0).label("lost_records")
+        imported = sa.select(sources, lost).where(sources.c.source.startswith(IMPORTED))
+        for row in tx.execute(imported).all():
+            if self.in_name(row.name, row.lost_records):
+                nameless = sources.update().filter_by(layer=row.layer, source=row.source)
+                tx.execute(nameless.values(name=""))
 
     def in_name(self, name: str, lost_records: bool) -> bool:
         """Whether a file is named after an erased vehicle. A short id may be there by chance."""

@@ -7,7 +7,12 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from roadlake.archive.schema import erasures
+from roadlake.base.clock import HOUR_MS
 from roadlake.lake.catalog.database import get_fact, set_fact
+
+# Runs that began before an erasure have ended by then.
+_STRAGGLERS_MS = 6 * HOUR_MS
 
 
 @dataclass
@@ -44,3 +49,23 @@ def count_removed(
             progress.removed[kind] += count
             progress.found |= found
             store_progress(tx, erasure_id, progress)
+
+
+def is_erasure_unfinished(tx: sa.Connection) -> bool:
+    return tx.execute(erasures.select().filter_by(cleared_at=None)).first() is not None
+
+
+def finished_erasures(tx: sa.Connection) -> set[str]:
+    return set(tx.scalars(sa.select(erasures.c.id).where(erasures.c.cleared_at.is_not(None))))
+
+
+def due_erasures(tx: sa.Connection) -> set[str]:
+    """The unfinished ones, and those that a run from before them may still have undone."""
+    is_recent = erasures.c.cleared_at < erasures.c.asked_at + _STRAGGLERS_MS
+    is_due = erasures.c.cleared_at.is_(None) | is_recent
+    return set(tx.scalars(sa.select(erasures.c.id).where(is_due)))
+
+
+def set_cleared(tx: sa.Connection, erasure_id: str, at: int | None) -> None:
+    """`at` is when the search began that ran to its end. None makes the erasure unfinished."""
+    tx.execute(erasures.update().filter_by(id=erasure_id).values(cleared_at=at))

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.minutes import minutes_in
-from roadlake.archive.schema import coverage
-from roadlake.base.clock import HOUR_MS, MINUTE_MS, Period
+from roadlake.archive.schema import coverage, index_entries
+from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
 from roadlake.base.fixes import FIXES
 from roadlake.lake.catalog.schema import files
 
@@ -44,14 +44,21 @@ def read_fixes(
     return pa.concat_tables(tables)
 
 
+def cells_with_fixes(tx: sa.Connection, layer: str, period: Period) -> list[tuple[int, str]]:
+    """The day and tile of each cell that has a file with fixes in an hour of the period."""
+    file_ids = sa.select(coverage.c.file_id).where(_touches(layer, period))
+    entries = sa.select(*index_entries.c["window_start", "cell_tile"]).distinct()
+    found = tx.execute(entries.where(index_entries.c.file_id.in_(file_ids)))
+    return sorted({(start - start % DAY_MS, tile) for start, tile in found})
+
+
 def _coverage(layer: Layer, period: Period) -> list[sa.Row]:
+    hours = sa.select(coverage, files.c.path).join(files, files.c.id == coverage.c.file_id)
     with layer.lake.catalog.read() as tx:
         layer.check_readable(tx)
-        return list(
-            tx.execute(
-                sa.select(coverage, files.c.path)
-                .join_from(coverage, files, files.c.id == coverage.c.file_id)
-                .where(coverage.c.layer == layer.name)
-                .where(coverage.c.hour > period.start - HOUR_MS, coverage.c.hour < period.end)
-            )
-        )
+        return list(tx.execute(hours.where(_touches(layer.name, period))))
+
+
+def _touches(layer: str, period: Period) -> sa.ColumnElement[bool]:
+    hour = coverage.c.hour
+    return (coverage.c.layer == layer) & (hour > period.start - HOUR_MS) & (hour < period.end)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from roadlake.base.failures import in_halves
 from roadlake.base.tiles import Tiling
 from roadlake.codecs.base import Codec
 from roadlake.settings.layers import RECEIVED, TILE_TYPES, VALUE_TYPES, IndexAttribute
@@ -197,14 +198,18 @@ def _typed(found: Values, attribute: IndexAttribute, faults: dict[int, str]) -> 
 
 
 def _cast(values: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """Null where a value does not convert. Halving finds a few bad values among many quickly."""
+    """Null where a value does not convert."""
     try:
-        return values.cast(wanted)
-    except pa.ArrowException as error:
-        if len(values) <= 1 or isinstance(error, pa.ArrowNotImplementedError):
-            return pa.nulls(len(values), wanted)
-    half = len(values) // 2
-    return pa.concat_arrays([_cast(values[:half], wanted), _cast(values[half:], wanted)])
+        parts = in_halves(
+            range(len(values)),
+            lambda rows: values[rows.start : rows.stop].cast(wanted),
+            lambda rows, _: pa.nulls(1, wanted),
+            on=(pa.ArrowException,),
+            but=(pa.ArrowNotImplementedError,),
+        )
+    except pa.ArrowException:  # No value of their type does.
+        return pa.nulls(len(values), wanted)
+    return pa.concat_arrays(parts)
 
 
 def _from_function(

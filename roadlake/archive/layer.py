@@ -15,8 +15,7 @@ from roadlake.codecs.base import Codec
 from roadlake.codecs.choose import codec_fingerprint, open_codec
 from roadlake.errors import SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, is_live
+from roadlake.lake.files import Lake, live_files
 from roadlake.settings.codecs import RegistrySettings
 from roadlake.settings.layers import LayerSettings
 from roadlake.settings.plugins import load_plugin, plugin_source, without_comments
@@ -77,11 +76,11 @@ class Layer:
         return start_of(earliest) if earliest else archived_at - _OLDEST_MS, latest
 
     def live_files(self, *kinds: str) -> sa.Select:
-        return files.select().where(files.c.owner == self.name, files.c.kind.in_(kinds), is_live)
+        return live_files(self.name, *kinds)
 
     def check_readable(self, tx: sa.Connection) -> None:
         self.check_writable(tx)
-        if tx.scalar(sa.select(layers.c.reindexing).where(layers.c.name == self.name)):
+        if is_reindexing(tx, self.name):
             raise SettingsError(
                 f"The layer {self.name} is being reindexed, and cannot be read until that ends.\n"
                 f"If it was interrupted, `roadlake reindex {self.name}` goes on where it stopped."
@@ -104,3 +103,8 @@ class Layer:
             values["reindexing"] = reindexing
         if not tx.execute(layers.update().where(layers.c.name == self.name), values).rowcount:
             tx.execute(layers.insert(), {"name": self.name, "reindexing": False} | values)
+
+
+def is_reindexing(tx: sa.Connection, layer: str) -> bool:
+    """Its cells are then half moved, and nothing may show them so."""
+    return bool(tx.scalar(sa.select(layers.c.reindexing).filter_by(name=layer)))

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from roadlake.archive.index import Group, add_faults
 from roadlake.archive.layer import Layer
+from roadlake.base.failures import in_halves
 from roadlake.base.fixes import FIXES
 from roadlake.codecs.base import Part
 from roadlake.codecs.schemas import conform_table
@@ -96,28 +97,26 @@ def isolating(
     work: Callable[[pa.Table, dict[int, str], int], list[T]],
     records: pa.Table,
     faults: dict[int, str],
-    first: int = 0,
 ) -> list[T]:
-    """Where a library fails on a whole batch, halve it until the record to blame is alone.
+    """Where a library fails on a whole batch, only the record to blame joins `faults`.
 
     `work` gets some records, their faults to add to, and the place of the first among all.
     """
-    own = {row - first: why for row, why in faults.items() if 0 <= row - first < len(records)}
-    try:
-        results = work(records, own, first)
-    except (RoadlakeError, MemoryError, OSError):
-        raise
-    except Exception as error:
-        if not len(records):
-            raise
-        if half := len(records) // 2:
-            early = isolating(work, records[:half], faults, first)
-            return early + isolating(work, records[half:], faults, first + half)
+
+    def attempt(rows: range) -> list[T]:
+        own = {row - rows.start: why for row, why in faults.items() if row in rows}
+        results = work(records[rows.start : rows.stop], own, rows.start)
+        faults.update({rows.start + row: why for row, why in own.items()})
+        return results
+
+    def blame(rows: range, error: Exception) -> list[T]:
         # The error's own text may quote the record.
-        faults.setdefault(first, f"{UNFORESEEN} {type(error).__name__}")
+        faults.setdefault(rows.start, f"{UNFORESEEN} {type(error).__name__}")
         return []
-    faults |= {first + row: why for row, why in own.items()}
-    return results
+
+    not_theirs = RoadlakeError, MemoryError, OSError
+    parts = in_halves(range(len(records)), attempt, blame, on=(Exception,), but=not_theirs)
+    return [result for part in parts for result in part]
 
 
 def _selected(

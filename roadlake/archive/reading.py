@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,31 @@ def list_entries(layer: Layer, rsql: str | None = None) -> list[dict[str, Any]]:
         }
         for entry in entries
     ]
+
+
+def totals_by_tile(layer: Layer, most_tiles: int) -> dict[int, dict[str, int]]:
+    """By the layer's tiles, or coarser ones if they are too many. A file counts in each of its."""
+    entries, ours = index_entries.c, index_entries.c.layer == layer.name
+    with layer.lake.catalog.read() as tx:
+        for coarser in count():
+            tile = (entries.tile // sa.literal(4**coarser, sa.BigInteger)).label("parent")
+            tiles = sa.select(sa.func.count(tile.distinct())).where(ours)
+            if tx.execute(tiles).scalar_one() <= most_tiles:
+                break
+        start = entries.window_start
+        first, last = sa.func.min(start).label("first"), sa.func.max(start).label("last")
+        by_file = sa.select(tile, entries.file_id, first, last).where(ours)
+        each = by_file.group_by("parent", entries.file_id).subquery()
+        sums = {
+            "records": sa.func.sum(files.c.rows),
+            "files": sa.func.count(),
+            "bytes": sa.func.sum(files.c.size),
+            "first": sa.func.min(each.c.first),
+            "last": sa.func.max(each.c.last),
+        }
+        joined = sa.select(each.c.parent, *sums.values()).join(files, files.c.id == each.c.file_id)
+        found = tx.execute(joined.group_by(each.c.parent))
+        return {number: dict(zip(sums, map(int, row), strict=True)) for number, *row in found}
 
 
 def fetch_file(layer: Layer, data_handle: str) -> pa.Buffer:

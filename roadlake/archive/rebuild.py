@@ -14,9 +14,8 @@ from roadlake.archive.committing import JOURNAL, spans_of
 from roadlake.archive.formats import read_table
 from roadlake.archive.schema import cells, layers, positions
 from roadlake.errors import ConflictError, DamagedFileError, InputError
-from roadlake.lake.catalog.database import insert_rows
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, Slot
+from roadlake.lake.files import Lake, Slot, live_files
 from roadlake.lake.ownership.outdated import JOURNAL_FOLDER
 from roadlake.lake.snapshots import fact_in_snapshot, restore_snapshot, take_snapshot
 
@@ -36,8 +35,7 @@ def rebuild_catalog(lake: Lake, take_over: bool = False) -> int:
         if not restore_snapshot(lake, tx):
             log.info("Storage has no snapshot; rebuilding from the journal alone")
         # A snapshot lists the one before it, which an erasure has perhaps deleted since.
-        earlier = sa.select(files.c.id).filter_by(kind="snapshot", state="live")
-        lake.drop(tx, tx.scalars(earlier).all())
+        lake.drop_all(tx, "", "snapshot")
         adopted = _replay(tx, lake, batches, stored)
         _adopt_strays(tx, lake, stored)
         # Side-cars may show files that this catalog has never heard of.
@@ -88,13 +86,13 @@ def _is_next(batch: Batch, heads: Callable[[str, str | None], dict[int, str]]) -
 def _adopt(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
     slots = [Slot(a.file.id, a.file.path, a.file.kind, a.file.owner) for a in batch.adds]
     for slot in slots:
-        tx.execute(files.delete().where(files.c.id == slot.id, files.c.state != "live"))
+        lake.forget(tx, files.c.id == slot.id, files.c.state != "live")
     lake.reserve(tx, slots)
     apply(tx, lake, batch)
     stored = tx.scalar(sa.select(layers.c.definition).filter_by(name=batch.layer))
     if stored != batch.definition:
         tx.execute(layers.delete().filter_by(name=batch.layer))
-        others = files.select().filter_by(owner=batch.layer, kind="records", state="live")
+        others = live_files(batch.layer, "records")
         mixed = tx.execute(others.where(files.c.definition != batch.definition)).first()
         layer = {"name": batch.layer, "definition": batch.definition, "reindexing": bool(mixed)}
         tx.execute(layers.insert(), layer)
@@ -102,10 +100,7 @@ def _adopt(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
 
 def _adopt_strays(tx: sa.Connection, lake: Lake, stored: set[str]) -> None:
     """What is left are journals, copies made by compaction, and results that are due again."""
-    dropped = {"kind": "stray", "owner": "", "state": "dropped"}
-    dropped_now = dropped | {"state_since": lake.catalog.now_ms()}
-    with_records = files.c.kind.in_(["records", "quarantine"])
-    tx.execute(files.delete().where(with_records, files.c.state == "pending"))
+    lake.forget(tx, files.c.kind.in_(["records", "quarantine"]), files.c.state == "pending")
     unknown = stored - set(tx.scalars(sa.select(files.c.path)))
     read = {(p.layer, p.source, p.partition): p.next_offset for p in tx.execute(positions.select())}
     strays = {path for path in unknown if posixpath.basename(path) != "manifest.json"}
@@ -117,8 +112,7 @@ def _adopt_strays(tx: sa.Connection, lake: Lake, stored: set[str]) -> None:
             len(precious),
             lake.storage.uri(precious[0]),
         )
-    rows = [dropped_now | {"id": path, "path": path} for path in strays.difference(precious)]
-    insert_rows(tx, files, rows)
+    lake.adopt_strays(tx, strays.difference(precious))
 
 
 def _may_be_the_only_copy(lake: Lake, path: str, read: dict[tuple[str, str, int], int]) -> bool:

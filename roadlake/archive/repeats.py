@@ -24,7 +24,7 @@ from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import FILE_ERRORS
 from roadlake.lake.catalog.database import in_chunks
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, is_live
+from roadlake.lake.files import Lake, live_files
 
 _COLUMNS = ["_source", "_partition", "_offset", "_received", "_key", "_value"]
 _BYTES_AT_ONCE = 128 << 20
@@ -60,8 +60,7 @@ def stored_repeats(lake: Lake, layer: str) -> Iterator[tuple[sa.Row, np.ndarray]
         return
     alike = defaultdict(list)  # Equal records have equal index keys.
     with lake.catalog.read() as tx:
-        ours = files.c.owner == layer, files.c.kind.in_(["records", "quarantine"]), is_live
-        for file in tx.execute(files.select().where(*ours)):
+        for file in tx.execute(live_files(layer, "records", "quarantine")):
             alike[file.key_set].append(file)
     for same_keys in alike.values():
         present = [name for name in sources if any(_has_any(file, [name]) for file in same_keys)]
@@ -84,11 +83,7 @@ def stored_repeats(lake: Lake, layer: str) -> Iterator[tuple[sa.Row, np.ndarray]
 def _as_stored(layer: Layer, erased: Erased, table: pa.Table, is_raw: bool) -> pa.Table:
     """A record that has lost an erased vehicle is held with other bytes than were sent."""
     records, finding = table.select(_COLUMNS), erased.in_records(layer, table, is_raw)
-    if not finding.rows:
-        return records
-    remains, rows = erased.remains(layer, table, finding), np.arange(len(table))
-    rows[remains.rows] = len(table) + np.arange(len(remains.rows))
-    return pa.concat_tables([records, remains.records.select(_COLUMNS)]).take(rows)
+    return erased.remains(layer, table, finding).put_into(records) if finding.rows else records
 
 
 def _sources(lake: Lake, layer: str) -> list[str]:

@@ -8,11 +8,13 @@ from typing import TypeVar
 from roadlake.errors import DamagedFileError, MissingFileError, RoadlakeError
 
 Item = TypeVar("Item")
+Items = TypeVar("Items", range, list)
 Result = TypeVar("Result")
 
 #: These concern one file. After any other error, the next file would only fail likewise.
 FILE_ERRORS = (DamagedFileError, MissingFileError)
 
+_Kinds = tuple[type[Exception], ...]
 _SHOWN = 10
 
 
@@ -59,3 +61,27 @@ def each_alone(items: Iterable[Item], work: Callable[[Item], Result]) -> list[Re
             results.append(work(item))
     failures.raise_any()
     return results
+
+
+def in_halves(
+    items: Items,
+    work: Callable[[Items], Result],
+    instead: Callable[[Items, Exception], Result],
+    on: _Kinds,
+    but: _Kinds = (),
+) -> list[Result]:
+    """Work on all items at once. Where that fails, halve them until the one to blame is alone.
+
+    That one goes to `instead`. Errors of the kinds in `but` blame no item, and are raised.
+    """
+    try:
+        return [work(items)]
+    except but:
+        raise
+    except on as error:
+        if not items:
+            raise
+        if len(items) == 1:
+            return [instead(items, error)]
+    halves = items[: len(items) // 2], items[len(items) // 2 :]
+    return [result for half in halves for result in in_halves(half, work, instead, on, but)]

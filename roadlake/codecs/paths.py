@@ -140,8 +140,11 @@ def ranks(groups: np.ndarray) -> np.ndarray:
     return np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
 
 
-def holders(path: str, found: Found, other_path: str, other: Found) -> tuple[np.ndarray, ...]:
-    """For the values of each path, ascending numbers for the innermost item that both are in."""
+def partners(path: str, found: Found, other_path: str, other: Found) -> tuple[np.ndarray, ...]:
+    """For each value of `found`, the first of its partners in `other`, and how many it has.
+
+    They are the values of the innermost item that holds both: its own one, if each has one.
+    """
     pairs = zip(steps_of(path), steps_of(other_path), strict=False)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
     keys = np.concatenate([found.rows, other.rows])
@@ -149,7 +152,11 @@ def holders(path: str, found: Found, other_path: str, other: Found) -> tuple[np.
         if level.steps <= shared:
             numbers = np.concatenate([found.items[level], other.items[level]]) + 1
             keys = np.unique(keys * (numbers.max(initial=0) + 1) + numbers, return_inverse=True)[1]
-    return keys[: len(found.rows)], keys[len(found.rows) :]
+    ours, theirs = keys[: len(found.rows)], keys[len(found.rows) :]
+    first = np.searchsorted(theirs, ours)
+    counts = np.searchsorted(theirs, ours, "right") - first
+    in_step = counts == np.bincount(ours)[ours]
+    return first + ranks(ours) * in_step, np.where(in_step, 1, counts)
 
 
 def _descend_json(found: Found, steps: Steps, at: Level) -> Found:

@@ -11,7 +11,7 @@ from roadlake.base.fixes import FIXES
 from roadlake.base.times import parse_times
 from roadlake.codecs.base import Codec, Positions, Rewritten, Sightings
 from roadlake.codecs.editing import Editable, remove_items
-from roadlake.codecs.paths import Found, find, holders, may_repeat, ranks, steps_of
+from roadlake.codecs.paths import Found, find, may_repeat, partners, steps_of
 from roadlake.codecs.schemas import OVERFLOW_COLUMN, column_name
 from roadlake.codecs.sightings import Located, locate
 from roadlake.codecs.values import measures, to_bool, to_float, to_text, usable_fixes
@@ -111,12 +111,8 @@ class RecordCodec(Codec):
         found = _find(table, path)
         if _line_up(places, found):
             return found.values
-        ours, theirs = holders(self._fields.lon or "", places, path or "", found)
-        first = np.searchsorted(theirs, ours)
-        counts = np.searchsorted(theirs, ours, "right") - first
-        paired = counts == np.bincount(ours)[ours]
-        chosen = first + ranks(ours) * paired
-        return found.values.take(pa.array(chosen, mask=~paired & (counts != 1)))
+        first, counts = partners(self._fields.lon or "", places, path or "", found)
+        return found.values.take(pa.array(first, mask=counts != 1))
 
 
 def _find(table: pa.Table, path: str | None) -> Found:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from roadlake.base.fixes import UTC_TIME
 from roadlake.codecs.base import Sightings
 from roadlake.codecs.editing import Item
-from roadlake.codecs.paths import Found, Level, holders, ranks
+from roadlake.codecs.paths import Found, Level, partners, ranks
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,8 @@ def locate(vehicle_path: str, vehicles: Found, times: dict[str, Found]) -> Locat
 def _pairs(
     vehicle_path: str, vehicles: Found, time_path: str, times: Found
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A vehicle has the times of the item that holds both: its own one, if each has one."""
-    ours, theirs = holders(vehicle_path, vehicles, time_path, times)
-    first = np.searchsorted(theirs, ours)
-    counts = np.searchsorted(theirs, ours, "right") - first
-    in_step = counts == np.bincount(ours)[ours]
-    first, counts = first + ranks(ours) * in_step, np.where(in_step, 1, counts)
-    owners = np.repeat(np.arange(len(ours)), counts)
+    first, counts = partners(vehicle_path, vehicles, time_path, times)
+    owners = np.repeat(np.arange(len(first)), counts)
     return owners, first[owners] + ranks(owners)
 
 

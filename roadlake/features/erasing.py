@@ -51,9 +51,8 @@ def raw_without_erased(layer: Layer, records: pa.Table, erased: Erased) -> pa.Ta
     if not (finding := erased.in_records(layer, records, is_raw=True)).rows:
         return records
     remains = erased.remains(layer, records, finding)
-    rows = np.concatenate([np.flatnonzero(remains.is_untouched), remains.rows])
-    kept = records.filter(remains.is_untouched)
-    return pa.concat_tables([kept, remains.records]).take(np.argsort(rows))
+    is_left = remains.is_untouched | np.isin(np.arange(len(records)), remains.rows)
+    return remains.put_into(records).filter(is_left)
 
 
 def _erase_rejects(ledger: Ledger, layer: Layer, erased: Erased, done: ErasedRows) -> None:

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Literal
 
 import psycopg
 import pyarrow as pa
-import sqlalchemy as sa
 from psycopg import sql
 
+from roadlake.archive.erasure_progress import finished_erasures
 from roadlake.archive.layer import Layer
-from roadlake.archive.schema import erasures
 from roadlake.archive.totals import totals
 from roadlake.base.postgres.connection import connect, transaction
 from roadlake.base.retry import despite_conflicts
@@ -77,8 +76,7 @@ class LayerTables:
 
         catalog = self.layer.lake.catalog
         with catalog.read() as tx:
-            cleared = sa.select(erasures.c.id).where(erasures.c.cleared_at.is_not(None))
-            finished = set(tx.scalars(cleared))
+            finished = finished_erasures(tx)
 
         def clean(records: pa.Table) -> pa.Table:
             with catalog.read() as tx:

@@ -6,19 +6,19 @@ The graph file suits the matcher only, so the segments are written once more, as
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import sqlalchemy as sa
 
 from roadlake.codecs.ukis_geometry import geo_metadata
 from roadlake.herd.names import BASE_MAP
 from roadlake.herd.versions import Content, Partition, Registrar, Version, files_of, newest
-from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, Slot, Written, is_live, new_slot
+from roadlake.lake.files import Lake, Slot, Written, new_slot
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import SEGMENTS, describe_segments
 from roadlake.roads.base_maps import Maps
 
 _KIND = "segments"
 _SEGMENTS_PER_FILE = 500_000
+# Catalogs hold this text, and another one raises the format's version.
+_FORMAT = "[" + ", ".join(f"('{field.name}', '{field.type}')" for field in SEGMENTS) + "]"
 
 
 def register_map(lake: Lake, maps: Maps, map_id: str, run_id: str | None) -> Version:
@@ -33,13 +33,10 @@ def register_map(lake: Lake, maps: Maps, map_id: str, run_id: str | None) -> Ver
     with lake.staging(slots):
         written = [_write(lake, graph, *pair) for pair in zip(slots, firsts, strict=True)]
         with lake.catalog.write() as tx:
-            # Another run may have been quicker.
-            earlier = sa.select(files.c.id).filter_by(owner=map_id, kind=_KIND).where(is_live)
-            lake.drop(tx, tx.scalars(earlier).all())
+            lake.drop_all(tx, map_id, _KIND)  # Another run may have been quicker.
             for file in written:
                 lake.publish(tx, file)
-            schema = repr([(field.name, str(field.type)) for field in SEGMENTS])
-            content = Content(map_id, "PARQUET", [file.id for file in written], [schema])
+            content = Content(map_id, "PARQUET", [file.id for file in written], [_FORMAT])
             registrar = Registrar(tx, lake.catalog.now_ms(), run_id, at_once=True)
             return registrar.register(partition, content)
 

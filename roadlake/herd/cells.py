@@ -9,8 +9,7 @@ import sqlalchemy as sa
 
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell
 from roadlake.archive.committing import cell_folder
-from roadlake.archive.layer import Layer
-from roadlake.archive.schema import layers
+from roadlake.archive.layer import Layer, is_reindexing
 from roadlake.base.clock import Period, day_of, start_of
 from roadlake.errors import ConflictError
 from roadlake.herd.manifests import MANIFEST, Document, output_manifest
@@ -75,11 +74,6 @@ def register_cell(registrar: Registrar, layer: Layer, cell: Cell) -> Version | N
     file_type = cell.files[0].path.rpartition(".")[2].upper() if cell.files else ""
     file_ids, schemas = [f.id for f in cell.files], [f.schema_hash for f in cell.files]
     return registrar.follow(partition, Content(str(cell.version), file_type, file_ids, schemas))
-
-
-def is_reindexing(tx: sa.Connection, layer: str) -> bool:
-    """Its cells are then half moved, and no version may show them so."""
-    return bool(tx.scalar(sa.select(layers.c.reindexing).filter_by(name=layer)))
 
 
 def _write_side_car(layer: Layer, cell: Cell, data: Document | None) -> Described:

@@ -8,11 +8,11 @@ from datetime import date
 import sqlalchemy as sa
 
 from roadlake.archive.cells import read_cell
+from roadlake.archive.fixes import cells_with_fixes
 from roadlake.archive.formats import read_schema
-from roadlake.archive.layer import Layer
-from roadlake.archive.schema import coverage, index_entries
-from roadlake.base.clock import DAY_MS, HOUR_MS, Period, day_of, start_of
-from roadlake.herd.cells import is_reindexing, register_cell
+from roadlake.archive.layer import Layer, is_reindexing
+from roadlake.base.clock import DAY_MS, Period, day_of, start_of
+from roadlake.herd.cells import register_cell
 from roadlake.herd.names import MATCHES, SPEEDS
 from roadlake.herd.schema import herd_days
 from roadlake.herd.versions import INTERVAL_MS, Content, Partition, Registrar, Version
@@ -88,14 +88,8 @@ class DayRegistrar:
 
     def _cells_read(self, registrar: Registrar, day: int) -> list[Version]:
         """Those with fixes in the day or its margins, in a version that holds all their fixes."""
-        first = (day - self.result_set.before_ms) // HOUR_MS * HOUR_MS
-        with_fixes = sa.select(coverage.c.file_id).filter_by(layer=self.layer.name)
-        with_fixes = with_fixes.where(
-            coverage.c.hour >= first, coverage.c.hour < day + DAY_MS + self.result_set.after_ms
-        )
-        entries = sa.select(*index_entries.c["window_start", "cell_tile"]).distinct()
-        found = registrar.tx.execute(entries.where(index_entries.c.file_id.in_(with_fixes)))
-        places = sorted({(start - start % DAY_MS, tile) for start, tile in found})
+        read = Period(day - self.result_set.before_ms, day + DAY_MS + self.result_set.after_ms)
+        places = cells_with_fixes(registrar.tx, self.layer.name, read)
         cells = (read_cell(self.layer, *place) for place in places)
         return list(filter(None, (register_cell(registrar, self.layer, cell) for cell in cells)))
 

@@ -23,7 +23,10 @@ class Partition(NamedTuple):
 
     @property
     def id(self) -> int:
-        return _number(*self)
+        return _number(f"('{self.dataset}', '{self.value}', '{self.tile}')")
+
+    def version_id(self, number: int) -> int:
+        return _number(f"('{self.dataset}', '{self.value}', '{self.tile}', {number})")
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Registrar:
         else:
             number, valid_from = last.version + 1, max(self.now_ms, last.valid_from + INTERVAL_MS)
         is_new = last is None or number != last.version
-        version_id = _number(*partition, number)
+        version_id = partition.version_id(number)
         values: dict[str, object] = {
             "file_count": len(content.file_ids),
             "valid_from": min(valid_from, self.now_ms) if self.at_once else valid_from,
@@ -193,5 +196,6 @@ def _is_not_ended(version: Version) -> sa.ColumnElement[bool]:
     return herd_files.c.end_version.is_(None) | (herd_files.c.end_version > version.version)
 
 
-def _number(*parts: object) -> int:
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
+def _number(text: str) -> int:
+    """Catalogs hold these numbers, so the text must never change."""
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1

@@ -7,7 +7,7 @@ dropped before it is deleted. So the sweeper never races a writer, and no file i
 import hashlib
 import uuid
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +52,12 @@ def new_slot(kind: str, owner: str, folder: str, extension: str) -> Slot:
     return Slot(file_id, f"{folder}/{file_id}.{extension}", kind, owner)
 
 
+def live_files(owner: str, *kinds: str) -> sa.Select:
+    """With no kinds named, those of every kind."""
+    of_kind = files.c.kind.in_(kinds) if kinds else sa.true()
+    return files.select().where(files.c.owner == owner, of_kind, is_live)
+
+
 def checksums(content: bytes | pa.Buffer) -> tuple[str, str]:
     """SHA-256 and CRC-32, in hexadecimal."""
     return hashlib.sha256(content).hexdigest(), f"{zlib.crc32(content):08x}"
@@ -80,7 +86,7 @@ class Lake:
         except Exception:
             # Only pending rows change, so this is safe after a commit whose reply was lost.
             with suppress(RoadlakeError), self.catalog.write() as tx:
-                self._change_state(tx, [slot.id for slot in slots], "pending", "dropped")
+                self.give_up(tx, [slot.id for slot in slots])
             raise
 
     def reserve(self, tx: sa.Connection, slots: Sequence[Slot]) -> None:
@@ -127,6 +133,23 @@ class Lake:
         if self._change_state(tx, file_ids, "live", "dropped") != len(file_ids):
             raise ConflictError("Another writer replaced the same files first.")
 
+    def drop_all(self, tx: sa.Connection, owner: str, *kinds: str) -> None:
+        self.drop(tx, [file.id for file in tx.execute(live_files(owner, *kinds))])
+
+    def give_up(self, tx: sa.Connection, file_ids: Sequence[str]) -> None:
+        """Those that are still pending can no longer be committed."""
+        self._change_state(tx, file_ids, "pending", "dropped")
+
+    def forget(self, tx: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
+        """Delete rows, and leave storage as it is."""
+        tx.execute(files.delete().where(*which))
+
+    def adopt_strays(self, tx: sa.Connection, paths: Iterable[str]) -> None:
+        """List unknown files as dropped, for the sweep to delete."""
+        now = self.catalog.now_ms()
+        row = {"kind": "stray", "owner": "", "state": "dropped", "state_since": now}
+        insert_rows(tx, files, [row | {"id": path, "path": path} for path in paths])
+
     def sweep(self) -> int:
         """Delete files that nobody can need any more, and return how many."""
         self.ownership.claim()
@@ -135,7 +158,7 @@ class Lake:
             abandoned = sa.select(files.c.id).where(
                 files.c.state == "pending", files.c.state_since < now - ABANDONED_AFTER_MS
             )
-            self._change_state(tx, tx.scalars(abandoned).all(), "pending", "dropped")
+            self.give_up(tx, tx.scalars(abandoned).all())
             # A rebuild needs every file that the last snapshot lists, and those written since.
             # The grace also covers a commit that was under way as the snapshot began.
             limit = min(now, int(get_fact(tx, "snapshot_at") or 0)) - READER_GRACE_MS
@@ -148,7 +171,7 @@ class Lake:
         for chunk in in_chunks(unused):
             gone = [file.id for file in chunk if self._delete(file.path, failures)]
             with self.catalog.write() as tx:
-                tx.execute(files.delete().where(files.c.id.in_(gone)))
+                self.forget(tx, files.c.id.in_(gone))
         failures.raise_any()
         return len(unused)
 

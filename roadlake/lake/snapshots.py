@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from roadlake.errors import DamagedFileError
 from roadlake.lake.catalog.database import Catalog, get_fact, insert_rows, set_fact
 from roadlake.lake.catalog.migrations import all_tables
-from roadlake.lake.catalog.schema import facts, files
-from roadlake.lake.files import Lake, is_live, new_slot
+from roadlake.lake.catalog.schema import facts
+from roadlake.lake.files import Lake, new_slot
 from roadlake.lake.ownership.outdated import SNAPSHOT_FOLDER
 from roadlake.lake.ownership.owner import CATALOG_FACT
 
@@ -39,8 +39,7 @@ def take_snapshot(lake: Lake) -> None:
             packed.write(content.read_buffer())
         file = lake.write(slot, sink.getvalue())
         with lake.catalog.write() as tx:
-            earlier = sa.select(files.c.id).filter_by(owner="", kind="snapshot").where(is_live)
-            lake.drop(tx, tx.scalars(earlier).all())
+            lake.drop_all(tx, "", "snapshot")
             lake.publish(tx, file)
             set_fact(tx, "snapshot_at", str(taken_at))
 

@@ -10,19 +10,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from roadlake.apps.schema import embedded
+from roadlake.apps.embedded import Embedded
 from roadlake.archive.erased import KEY_FACT, Erased, Erasure, keyed_hash
 from roadlake.archive.erasure_progress import (
     ErasureProgress,
     count_removed,
+    due_erasures,
     erasure_progress,
+    set_cleared,
     store_progress,
 )
 from roadlake.archive.formats import read_table
 from roadlake.archive.index import flattened
 from roadlake.archive.layer import Layer
-from roadlake.archive.schema import erasures
-from roadlake.base.clock import HOUR_MS, Period, iso_time
+from roadlake.base.clock import Period, iso_time
 from roadlake.errors import InputError, MissingFileError, RoadlakeError
 from roadlake.features.layer_tables import LayerTables
 from roadlake.features.ledger import REJECTS
@@ -43,8 +44,6 @@ NOT_FOUND = (
 )
 UNFINISHED = "The erasure is not finished. Mend what `unfinished` names, and upkeep goes on."
 _KINDS = ("records", "quarantine", "pieces", "features", REJECTS, "replaced_files")
-# Runs that began before an erasure have ended by then.
-_STRAGGLERS_MS = 6 * HOUR_MS
 
 Receipt = dict[str, Any]
 
@@ -76,10 +75,9 @@ def erase(project: Project, vehicle: str, period: Period) -> Receipt:
     with project.lake.catalog.write() as tx:
         set_fact(tx, KEY_FACT, key := get_fact(tx, KEY_FACT) or secrets.token_hex(32))
         erasure = _erasure(key, vehicle, period, project.lake.catalog.now_ms())
-        row = {name: getattr(erasure, name) for name in ("id", "hash", "length", "asked_at")}
-        tx.execute(erasures.insert(), row | period._asdict() | {"cleared_at": None})
+        erasure.store(tx)
         store_progress(tx, erasure.id, ErasureProgress())
-    return _carry_out(project, also=erasure.id)[erasure.id]
+    return _carry_out(project, erasure.id)[erasure.id]
 
 
 def clear(project: Project) -> None:
@@ -97,13 +95,11 @@ def _erasure(key: str, vehicle: str, period: Period, now: int) -> Erasure:
     return Erasure(uuid.uuid4().hex[:12], hashed, len(vehicle.encode()), period, now)
 
 
-def _carry_out(project: Project, also: str = "") -> dict[str, Receipt]:
+def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
     lake, started_at = project.lake, project.lake.catalog.now_ms()
     _adopt_earlier_erasures(project)
     with lake.catalog.read() as tx:
-        is_recent = erasures.c.cleared_at < erasures.c.asked_at + _STRAGGLERS_MS
-        is_due = erasures.c.cleared_at.is_(None) | is_recent | (erasures.c.id == also)
-        due = {id: _progress(tx, id) for id in tx.scalars(sa.select(erasures.c.id).where(is_due))}
+        due = {id: _progress(tx, id) for id in due_erasures(tx).union(also)}
         search = ErasureSearch(project, Erased.stored(tx))
     if not due:
         return {}
@@ -121,7 +117,8 @@ def _carry_out(project: Project, also: str = "") -> dict[str, Receipt]:
     with search.trying("loads"):
         if project.result_sets.active():
             project.loads.tidy()
-    search.rename_sources()
+    with lake.catalog.write() as tx:
+        search.erased.rename_sources(tx)
     with search.trying("snapshots"):
         search.delete_leftovers(wanted, list(due))
     lake.catalog.wipe_log()
@@ -137,9 +134,7 @@ def _carry_out(project: Project, also: str = "") -> dict[str, Receipt]:
 def _adopt_earlier_erasures(project: Project) -> None:
     """The first release left vehicles in shared messages and in feature tables, so look again."""
     with project.lake.catalog.read() as tx:
-        earlier = [
-            id for id in tx.scalars(sa.select(erasures.c.id)) if not erasure_progress(tx, id)
-        ]
+        earlier = [e.id for e in Erased.stored(tx).erasures if not erasure_progress(tx, e.id)]
     for erasure_id in earlier:
         progress = ErasureProgress(found=True)
         with suppress(MissingFileError):
@@ -150,7 +145,7 @@ def _adopt_earlier_erasures(project: Project) -> None:
         with project.lake.catalog.write() as tx:
             if not erasure_progress(tx, erasure_id):
                 store_progress(tx, erasure_id, progress)
-                tx.execute(erasures.update().filter_by(id=erasure_id).values(cleared_at=None))
+                set_cleared(tx, erasure_id, None)
 
 
 def _erase_features(
@@ -183,10 +178,8 @@ def _out_of_reach(search: ErasureSearch) -> list[str]:
             named.append(
                 f"the tables, rejects and dumps that ukis commands made of {layer.name}'s topic"
             )
-    with project.lake.catalog.read() as tx:
-        for job in tx.execute(sa.select(*embedded.c["id", "state", "outbox"])):
-            if job.state or job.outbox:
-                named.append(f"the state of the processor {job.id}, until the processor is ended")
+    for processor in Embedded(project.lake.catalog).holding_data():
+        named.append(f"the state of the processor {processor}, until the processor is ended")
     with search.trying("files outside the catalog"):
         named += search.outside_the_catalog()
     return named
@@ -235,8 +228,7 @@ def _conclude(
         if "snapshots" not in search.problems:
             progress.searched_at, progress.unsearched = started_at, sorted(search.unsearched)
         store_progress(tx, erasure.id, progress)
-        cleared = {"cleared_at": None if search.problems else started_at}
-        tx.execute(erasures.update().filter_by(id=erasure.id), cleared)
+        set_cleared(tx, erasure.id, None if search.problems else started_at)
     return receipt
 
 

@@ -14,10 +14,8 @@ from roadlake.archive.erased import Erased
 from roadlake.archive.erasure_progress import count_removed
 from roadlake.archive.formats import read_checked, read_table
 from roadlake.archive.layer import Layer
-from roadlake.archive.placing import IMPORTED
 from roadlake.archive.replacing import replace_each
 from roadlake.archive.rewriting import entries_of
-from roadlake.archive.schema import positions, sources
 from roadlake.base.failures import Failures
 from roadlake.errors import (
     ConflictError,
@@ -75,16 +73,6 @@ class ErasureSearch:
         """From matches too: their fixes may have expired, or the engine may be down."""
         replace_each(lambda: self._searchable(wanted), self._replace, self._alone)
 
-    def rename_sources(self) -> None:
-        same = (positions.c.layer == sources.c.layer) & (positions.c.source == sources.c.source)
-        lost = sa.exists().where(same, positions.c.removed > 0).label("lost_records")
-        imported = sa.select(sources, lost).where(sources.c.source.startswith(IMPORTED))
-        with self.project.lake.catalog.write() as tx:
-            for row in tx.execute(imported).all():
-                if self.erased.in_name(row.name, row.lost_records):
-                    nameless = sources.update().filter_by(layer=row.layer, source=row.source)
-                    tx.execute(nameless.values(name=""))
-
     def delete_leftovers(self, wanted: sa.ColumnElement[bool], erasure_ids: list[str]) -> None:
         """Replaced and abandoned files, journals and old snapshots, with no day of grace."""
         lake = self.project.lake
@@ -104,7 +92,7 @@ class ErasureSearch:
                 if not file.checksum:  # Its writer may still be at work, so the row stays.
                     continue
                 with lake.catalog.write() as tx:
-                    tx.execute(files.delete().where(files.c.id == file.id))
+                    lake.forget(tx, files.c.id == file.id)
                     if file.kind in ARCHIVED + MATCHED:
                         counts = {(each, "replaced_files"): 1 for each in hits or erasure_ids}
                         count_removed(tx, counts, found=bool(hits))
@@ -140,19 +128,17 @@ class ErasureSearch:
     def _give_up_pending(self) -> None:
         """Writes that hold the vehicle, or began without knowing of its erasure. Others go on."""
         lake, asked_at = self.project.lake, max(each.asked_at for each in self.erased.erasures)
-        pending = files.c.state == "pending"
         with lake.catalog.read() as tx:
             kinds = files.c.kind.in_([*ARCHIVED, *MATCHED, "journal", "snapshot"])
-            found = tx.execute(files.select().where(pending, kinds)).all()
+            found = tx.execute(files.select().where(files.c.state == "pending", kinds)).all()
         for file in found:
             if (
                 file.state_since <= asked_at
                 or file.kind == "snapshot"  # It lists files that are about to be deleted.
                 or (file.kind != "journal" and self._hits_in_file(file.kind, file.owner, file.path))
             ):
-                dropped = {"state": "dropped", "state_since": lake.catalog.now_ms()}
                 with lake.catalog.write() as tx:
-                    tx.execute(files.update().where(files.c.id == file.id, pending), dropped)
+                    lake.give_up(tx, [file.id])
 
     def _leftover_hits(self, file: sa.Row) -> Hits | None:
         """None when it may hold a vehicle, and cannot be searched."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from roadlake.archive.erasure_progress import is_erasure_unfinished
 from roadlake.archive.landing import checked_lag
 from roadlake.archive.layer import Layer
-from roadlake.archive.schema import erasures
 from roadlake.archive.totals import totals
 from roadlake.base.clock import Period, iso_time
 from roadlake.errors import RoadlakeError
@@ -34,7 +34,7 @@ def status(project: Project) -> dict[str, Any]:
 
 def _notices(project: Project) -> Iterator[str]:
     with project.lake.catalog.read() as tx:
-        unfinished = tx.execute(erasures.select().filter_by(cleared_at=None)).first()
+        unfinished = is_erasure_unfinished(tx)
     if unfinished:
         yield "An erasure is not finished. Upkeep goes on with it: roadlake run --upkeep"
     if problems := upkeep_problems(project):

@@ -5,13 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import shapely
-import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
 from roadlake.archive.index import tiling_of
-from roadlake.archive.schema import index_entries
+from roadlake.archive.reading import totals_by_tile
 from roadlake.errors import InputError
-from roadlake.lake.catalog.schema import files
 from roadlake.maps.change.diff import UNCHANGED, MapDiff
 from roadlake.operations.promotion import pair_to_compare
 from roadlake.roads.base_maps import Maps
@@ -33,32 +31,14 @@ def coverage(project: OpenProject, layer: str) -> dict[str, Any]:
     """
     if (attribute := project.layer(layer).index.tile) is None:
         raise InputError(f"The layer {layer} has no tile in its index.")
-    tiling, entries = tiling_of(attribute), index_entries.c
-    with project.lake.catalog.read() as tx:
-        for coarser in range(tiling.level + 1):
-            tile = (entries.tile // sa.literal(4**coarser, sa.BigInteger)).label("parent")
-            count = sa.select(sa.func.count(tile.distinct())).where(entries.layer == layer)
-            if tx.execute(count).scalar_one() <= _MOST_TILES:
-                break
-        start = entries.window_start
-        first, last = sa.func.min(start).label("first"), sa.func.max(start).label("last")
-        by_file = sa.select(tile, entries.file_id, first, last).where(entries.layer == layer)
-        each = by_file.group_by("parent", entries.file_id).subquery()
-        sums = [sa.func.sum(files.c.rows), sa.func.count(), sa.func.sum(files.c.size)]
-        sums += [sa.func.min(each.c.first), sa.func.max(each.c.last)]
-        joined = sa.select(each.c.parent, *sums).join_from(
-            each, files, files.c.id == each.c.file_id
-        )
-        found = tx.execute(joined.group_by(each.c.parent)).all()
-    names = ("records", "files", "bytes", "first", "last")
+    tiling = tiling_of(attribute)
     features = [
         {
             "type": "Feature",
             "geometry": shapely.box(*tiling.bounds(number)).__geo_interface__,
-            "properties": {"tile": str(tiling.label(number))}
-            | dict(zip(names, map(int, values), strict=True)),
+            "properties": {"tile": str(tiling.label(number))} | totals,
         }
-        for number, *values in found
+        for number, totals in totals_by_tile(project.layer(layer), _MOST_TILES).items()
     ]
     return {"type": "FeatureCollection", "features": features}
 

@@ -23,7 +23,7 @@ from roadlake.herd.days import days_to_register
 from roadlake.herd.listing import latest_data
 from roadlake.herd.names import Names
 from roadlake.herd.registry import Question, Registry
-from roadlake.herd.schema import herd_files, herd_lineage
+from roadlake.herd.schema import herd_files, herd_formats, herd_lineage
 from roadlake.maps.segments import SEGMENTS
 from roadlake.operations.erasure import erase
 from roadlake.operations.upkeep import compact_files
@@ -440,3 +440,22 @@ def test_a_file_that_was_written_again_does_not_raise_the_format(new_project):
         register(project)
 
     assert [data["businessObjectFormatVersion"] for data in history(project)] == [0, 0, 0]
+
+
+def test_ids_stay_those_that_catalogs_hold():
+    cell = versions.Partition("archive-gps", "2024-05-01", "8-137-83")
+    base_map = versions.Partition("base_map", "abc")
+
+    assert (cell.id, cell.version_id(3)) == (1641754156753923366, 6901116535824388334)
+    assert (base_map.id, base_map.version_id(3)) == (6942565560117949416, 7521782748685596259)
+
+
+def test_the_format_of_a_base_map_stays_the_one_that_catalogs_hold(measured):
+    with measured.lake.catalog.read() as tx:
+        stored = tx.execute(herd_formats.select().filter_by(dataset="base_map")).one()
+
+    assert stored.schema_hash == (
+        "[('segment', 'int32'), ('way_id', 'int64'), ('from_node', 'int64'), "
+        "('to_node', 'int64'), ('length_m', 'double'), ('highway', 'string'), "
+        "('name', 'string'), ('geometry', 'binary')]"
+    )
