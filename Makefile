@@ -1,6 +1,7 @@
 PYTHON ?= python3
+PYTEST = .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test lint
+.PHONY: install demo test quick lint
 
 install: .venv/installed
 
@@ -14,7 +15,10 @@ demo: install
 	@.venv/bin/roadlake demo
 
 test: install
-	.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+quick: install
+	$(PYTEST) --quick -rfE
 
 lint: install
 	.venv/bin/ruff check .

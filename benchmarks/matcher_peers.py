@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from tests.support.needs import SHARED
+
 WORK = Path(__file__).parent / ".work"
 _PACKAGES = ["osrm-bindings==26.10.0", "pyvalhalla==3.9.1"]
 _ENVIRONMENT = WORK / "matcher-peers"
@@ -22,9 +24,7 @@ def parse_options(description):
     """Read the command line, and install the peers if this is the first run."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--python", help="Python 3.12 or later, for the peers (default: on PATH)")
-    parser.add_argument(
-        "--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared/data"
-    )
+    parser.add_argument("--data", type=Path, default=SHARED / "data")
     options = parser.parse_args()
     if not (options.data / "truth").is_dir():
         parser.error(f"{options.data} does not hold the benchmark data; name it with --data")

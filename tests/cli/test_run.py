@@ -5,13 +5,41 @@ import io
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
 from roadlake.codecs.gps_messages import to_messages
+from tests.support.forks import forked_python
 from tests.support.processes import free_port
-from tests.support.projects import DYING_COMMAND, ROADLAKE, drive, roadlake, write_settings
+from tests.support.projects import ROADLAKE, drive, roadlake, write_settings
+
+#: Dies by SIGKILL before or after a commit, once for each way through the engine to a commit.
+DYING_AT_A_NEW_PLACE = """
+import contextlib, os, traceback
+import roadlake
+from roadlake.lake.catalog.database import Catalog
+from roadlake_cli.main import main
+
+write, engine = Catalog.write, roadlake.__path__[0] + "/"
+
+def die_once(moment):
+    calls = [f"{f.filename}:{f.lineno}" for f in traceback.extract_stack() if engine in f.filename]
+    with open("deaths", "a+") as deaths:
+        deaths.seek(0)
+        if (place := f"{moment} {calls}\\n") not in deaths.readlines():
+            print(place, end="", file=deaths, flush=True)
+            os.kill(os.getpid(), 9)
+
+@contextlib.contextmanager
+def dying_write(catalog):
+    with write(catalog) as tx:
+        yield tx
+        die_once("before")
+    die_once("after")
+
+Catalog.write = dying_write
+main()
+"""
 
 
 def rows(done):
@@ -80,16 +108,12 @@ def test_runs_killed_at_each_step_or_run_twice_at_once_give_the_same_result(
 
     racers = [subprocess.Popen([ROADLAKE, "run"], cwd=raced.folder) for _ in range(2)]
     assert [racer.wait(600) for racer in racers] == [0, 0]
-    # Each run gets one commit further than the last: before it, then after it.
-    kills = 0
-    for fatal in (-2, 2) * 20:
-        command = [sys.executable, "-c", DYING_COMMAND, "run", str(fatal)]
-        if subprocess.run(command, cwd=killed.folder).returncode == 0:
-            break
-        kills += 1
-    roadlake(killed.folder, "run")
+    while (done := forked_python(DYING_AT_A_NEW_PLACE, "run", cwd=killed.folder)).returncode:
+        assert done.returncode == -9, done.stderr
 
-    assert kills >= 8
+    places = (killed.folder / "deaths").read_text()
+    assert all(f"/roadlake/{part}/" in places for part in ("archive", "roads", "herd"))
+    assert len(places.splitlines()) >= 20
     for project in (killed, raced):
         records = project.query("gps", original=True).to_pandas()
         assert len(records) == len(records.groupby(["_partition", "_offset"])) == len(fixes)

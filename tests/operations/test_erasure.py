@@ -1,8 +1,6 @@
 """After an erasure, nothing that the project stores has the vehicle's id in it."""
 
 import json
-import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -31,12 +29,12 @@ from tests.support.dagster import catch_up
 from tests.support.erasure import receipts, traces_of
 from tests.support.map_edits import copy_of, shifting
 from tests.support.projects import (
-    DYING_COMMAND,
     LAST_WEEK,
     drive,
     gps_message,
     import_file,
     import_fixes,
+    is_killed,
     refresh,
     roadlake,
     write_csv,
@@ -171,8 +169,7 @@ def test_upkeep_finishes_an_erasure_that_was_killed(new_project, town, fixes, tm
     project.maps.add(town)
     import_file(project, write_csv(tmp_path / "fixes.csv", fixes))
     refresh(project)
-    command = [sys.executable, "-c", DYING_COMMAND, "erase", "--vehicle", VEHICLE, "--yes", "3"]
-    assert subprocess.run(command, cwd=project.folder).returncode == -9
+    assert is_killed(project.folder, "erase", "--vehicle", VEHICLE, "--yes", commit=3)
     assert traces_of(VEHICLE, project)
     assert "An erasure is not finished" in status(project)["notices"][0]
 

@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -22,10 +20,10 @@ from roadlake.operations.status import status
 from tests.support.dagster import Daemon, catch_up, materialized
 from tests.support.map_edits import copy_of, shifting
 from tests.support.projects import (
-    DYING_COMMAND,
     LAST_WEEK,
     drive,
     import_fixes,
+    is_killed,
     refresh,
     roadlake,
 )
@@ -75,10 +73,7 @@ def test_a_postgis_client_never_sees_an_empty_or_mixed_table(
         polling = pool.submit(poll)
         try:
             roadlake(folder, "map", "add", edited)
-            killed = subprocess.run(
-                [sys.executable, "-c", DYING_COMMAND, "rematch", "9"], cwd=folder
-            )
-            assert killed.returncode == -9
+            assert is_killed(folder, "rematch", commit=9)
             assert "yet to be matched" in roadlake(folder, "map", "promote", succeeds=False).stderr
             send_live_data(1)
             roadlake(folder, "rematch")

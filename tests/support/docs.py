@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.needs import REPOSITORY
+from tests.support.needs import REPOSITORY, full_run
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
 
@@ -28,6 +28,7 @@ def blocks(page, *languages):
 
 
 def run(block, folder):
+    full_run("a shell")
     programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     interpreter = [sys.executable, "-c"] if block.language == "python" else ["bash", "-ec"]
     done = subprocess.run(

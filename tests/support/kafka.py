@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import wait
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -24,7 +25,9 @@ from confluent_kafka.admin import (
 )
 
 from roadlake.streams.embedded import embedded_broker
+from tests.support import needs
 from tests.support.kafka_cluster import PASSWORD, Cluster, quiet, running_kafka
+from tests.support.order import uses_apache
 from tests.support.processes import wait_for
 
 PARTITIONS = 4  # What the built-in broker gives every topic.
@@ -98,6 +101,12 @@ class ApacheKafka(Broker):
     def delete_topic(self, name):
         done(self.admin.delete_topics([name]))
         self._wait_for_partitions(name, 0)
+
+    def delete_all_topics(self):
+        """Each one left behind would slow down every later restart and election."""
+        admin = AdminClient(quiet(self.address))
+        if names := [n for n in admin.list_topics(timeout=60).topics if not n.startswith("__")]:
+            wait(admin.delete_topics(names).values(), 60)
 
     def delete_records(self, topic, partition, before):
         admin = AdminClient(quiet(self.address))  # An older one may not know the new leader.
@@ -223,21 +232,41 @@ def running_apache(nodes=3, **options):
 
 @pytest.fixture
 def broker():
+    needs.full_run("a broker")
     with embedded_broker() as address:
         yield Broker(address)
 
 
+class _Shared(ExitStack):
+    """Even idle brokers take a tenth of a core, so they run only while tests need them."""
+
+    running = None
+
+    def get(self):
+        if not self.running:
+            self.running = self.enter_context(running_apache())
+            self.callback(setattr, self, "running", None)
+        return self.running
+
+
 @pytest.fixture(scope="session")
-def _apache():
-    with running_apache() as running:
-        yield running
+def _shared_apache():
+    with _Shared() as shared:
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def _no_idle_apache(request, _shared_apache):
+    if not uses_apache(request.node):
+        _shared_apache.close()
 
 
 @pytest.fixture
-def apache(_apache):
+def apache(_shared_apache):
     """Three brokers. A test may stop them; they are started again for the next."""
-    yield _apache
-    _apache.cluster.restore()
+    yield (running := _shared_apache.get())
+    running.cluster.restore()
+    running.delete_all_topics()
 
 
 @pytest.fixture(params=["broker", "apache"])

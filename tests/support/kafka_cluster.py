@@ -55,7 +55,10 @@ _BRISK = {
     "num.network.threads": 1,
     "num.io.threads": 3,
 }
-_QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m", "-XX:-UsePerfData"]
+_QUICK_START = [
+    *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xmx512m", "-XX:-UsePerfData"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+]
 
 
 def kafka_jars(version=VERSION, *others):

@@ -19,6 +19,7 @@ _FOLDER = needs.REPOSITORY / "benchmarks/.work/osrm"
 
 def osrm_folder():
     """The wheel is for Python 3.12, but the programs in it need no Python."""
+    needs.full_run("OSRM")
     _FOLDER.mkdir(parents=True, exist_ok=True)
     with FileLock(_FOLDER / "lock"):
         if not (_FOLDER / "installed").exists():

@@ -42,6 +42,7 @@ def maven_jars(name, *coordinates):
 
 
 def _fetched(name, command, what):
+    needs.full_run(what)
     folder, draft = _WORK / name, _WORK / f"{name}.draft"
     _WORK.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):

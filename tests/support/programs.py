@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.support import needs
 from tests.support.processes import wait_for
 
 
@@ -55,6 +56,7 @@ class Program:
 
 @contextmanager
 def started(command, folder, log, env=None):
+    needs.full_run("a server")
     with log.open("w") as out:
         process = subprocess.Popen(
             list(map(str, command)),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -22,14 +23,15 @@ from roadlake.project import Project
 from roadlake.settings.storage import S3Settings
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
+from tests.support.forks import forked_python
 
 ROADLAKE = str(Path(sys.executable).with_name("roadlake"))
 TODAY = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 #: Long enough ago for every window to be due.
 LAST_WEEK = TODAY - timedelta(days=7, hours=-10)
 
-#: Runs a command, and dies by SIGKILL after the catalog's nth commit; with -n, just before it.
-DYING_COMMAND = """
+_COMMAND = "from roadlake_cli.main import main; main()"
+_DYING_COMMAND = """
 import contextlib, itertools, os, sys
 from roadlake.lake.catalog.database import Catalog
 from roadlake_cli.main import main
@@ -41,8 +43,6 @@ def dying_write(catalog):
     number = next(numbers)
     with write(catalog) as tx:
         yield tx
-        if number == -fatal:
-            os.kill(os.getpid(), 9)
     if number == fatal:
         os.kill(os.getpid(), 9)
 
@@ -104,18 +104,22 @@ def refresh(project):
 
 
 def roadlake(folder, *arguments, succeeds=True, env=None):
-    """Run the installed command. No outcome may include a traceback."""
-    done = subprocess.run(
-        [ROADLAKE, *map(str, arguments)],
-        cwd=folder,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    """Run the command in a process of its own. No outcome may include a traceback."""
+    if env:  # Some variables are read when Python starts.
+        options = {"env": os.environ | env, "capture_output": True, "text": True}
+        done = subprocess.run([ROADLAKE, *map(str, arguments)], cwd=folder, **options)
+    else:
+        done = forked_python(_COMMAND, *arguments, cwd=folder)
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done
+
+
+def is_killed(folder, *arguments, commit):
+    """The command gets SIGKILL after that commit to the catalog, if it gets that far."""
+    done = forked_python(_DYING_COMMAND, *arguments, commit, cwd=folder)
+    assert done.returncode in (0, -signal.SIGKILL), done.stderr
+    return done.returncode != 0
 
 
 @pytest.fixture
