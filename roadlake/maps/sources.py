@@ -11,6 +11,7 @@ import httpx
 import pyarrow as pa
 import shapely
 
+from roadlake.base.http_client import http_client
 from roadlake.errors import InputError, ServiceError
 from roadlake.lake.storage.choose import open_storage
 from roadlake.maps.graph import RoadGraph
@@ -70,7 +71,8 @@ def _download(url: str, path: Path) -> None:
     # httpx's messages quote the address, which may hold a key.
     try:
         with (
-            httpx.stream("GET", url, follow_redirects=True, timeout=60) as reply,
+            http_client(follow_redirects=True, timeout=60, trust_env=True) as client,
+            client.stream("GET", url) as reply,
             path.open("wb") as file,
         ):
             if not reply.is_success:

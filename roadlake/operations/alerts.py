@@ -1,7 +1,6 @@
 """Tell a webhook when something goes wrong, once, and again when it is over."""
 
 import json
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +11,12 @@ from roadlake.archive.progress import lag_of
 from roadlake.archive.totals import totals
 from roadlake.base.clock import HOUR_MS, MINUTE_MS
 from roadlake.base.failures import Failures
+from roadlake.base.http_client import http_client
 from roadlake.errors import RoadlakeError, ServiceError
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.settings.base import milliseconds
 from roadlake.settings.operations import AlertSettings
 from roadlake.streams.kafka import Kafka
-
-# httpx logs each request's address, and a webhook's is its password.
-logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,8 @@ class _RefusedError(ServiceError):
 def _post(webhook: str, body: dict[str, str]) -> None:
     failed = "An alert did not reach `alerts.webhook` ({}). It will be sent again.".format
     try:
-        reply = httpx.post(webhook, json=body, timeout=10)
+        with http_client(trust_env=True) as client:
+            reply = client.post(webhook, json=body)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise ServiceError(failed(type(error).__name__)) from None
     if not reply.is_success:

@@ -1,6 +1,5 @@
 """Requests to `osrm-routed`. No message or log holds a position, or more of the URL than a host."""
 
-import base64
 import logging
 import threading
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import httpx
 import numpy as np
 
+from roadlake.base.http_client import http_client
 from roadlake.base.retry import despite
 from roadlake.matching.engine import EngineError
 
@@ -44,10 +44,7 @@ class Server:
         self.name = f"OSRM at {given.netloc.decode()}"
         self._root = f"{given.scheme}://{given.netloc.decode()}{given.path.rstrip('/')}"
         self._query = "&".join(filter(None, ["generate_hints=false", given.query.decode()]))
-        login = base64.b64encode(f"{given.username}:{given.password}".encode()).decode()
-        self._headers = {"Authorization": f"Basic {login}"} if given.userinfo else {}
-        # An `httpx.Client` would log each URL, and with it where a vehicle was.
-        self._transport = httpx.HTTPTransport()
+        self._http = http_client(auth=(given.username, given.password) if given.userinfo else None)
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
         self.is_down = False
@@ -56,7 +53,7 @@ class Server:
 
     def close(self) -> None:
         self.is_down = True
-        self._transport.close()
+        self._http.close()
 
     def nearest(self, lon: float, lat: float, count: int) -> list[Answer]:
         answer = self._ask("nearest", f"{lon:.6f},{lat:.6f}", f"number={count}", _PROBE_TIMEOUT_S)
@@ -111,17 +108,11 @@ class Server:
         self._ask("match", ";".join(["0,0"] * positions), _MATCH_OPTIONS, _PROBE_TIMEOUT_S)
 
     def _ask(self, service: str, positions: str, options: str, timeout_s: float) -> Answer:
-        request = httpx.Request(
-            "GET",
-            f"{self._root}/{service}/v1/driving/{positions}?{options}&{self._query}",
-            headers=self._headers,
-            extensions={"timeout": httpx.Timeout(timeout_s).as_dict()},
-        )
+        url = f"{self._root}/{service}/v1/driving/{positions}?{options}&{self._query}"
 
         def send() -> Answer:
             try:
-                response = self._transport.handle_request(request)
-                response.read()
+                response = self._http.get(url, timeout=timeout_s)
             except httpx.TimeoutException:
                 raise
             except httpx.RequestError as error:
