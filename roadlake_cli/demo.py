@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import roadlake
+from roadlake.base.locks import sole_lock
 from roadlake.errors import InputError
 from roadlake_cli.options import Port
 from roadlake_cli.running import keep_running, run_once
@@ -50,25 +51,20 @@ def demo(
     port: Port = None,
 ) -> None:
     """Watch a simulated fleet become an archive, matched traces and road speeds."""
-    from filelock import FileLock, Timeout
-
     from roadlake.streams.embedded import embedded_broker
 
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()) and not (folder / _MARKER).exists():
         raise InputError(f"{folder} holds files that are not the demo's. Choose another --dir.")
-    (folder / _MARKER).touch()
-    try:
-        with FileLock(folder / f"{_MARKER}.lock", timeout=0), embedded_broker() as address:
-            _empty(folder)
-            _write_settings(folder, f'kafka: {{bootstrap.servers: "{address}"}}')
-            try:
-                with roadlake.open(folder) as project:
-                    _play(project, map_file, once, port)
-            finally:
-                _write_settings(folder, "# Its broker lived only as long as the demo ran.")
-    except Timeout:
-        raise InputError(f"A demo is running in {folder} already. Choose another --dir.") from None
+    twice = InputError(f"A demo is running in {folder} already. Choose another --dir.")
+    with sole_lock(folder / _MARKER, twice), embedded_broker() as address:
+        _empty(folder)
+        _write_settings(folder, f'kafka: {{bootstrap.servers: "{address}"}}')
+        try:
+            with roadlake.open(folder) as project:
+                _play(project, map_file, once, port)
+        finally:
+            _write_settings(folder, "# Its broker lived only as long as the demo ran.")
     note(
         f"\nThe demo's project stays in {folder}. Try `roadlake serve` or `roadlake speeds` there."
     )

@@ -1,9 +1,7 @@
 """Fetch files in parallel into a folder that appears whole or not at all."""
 
-import fcntl
 import hashlib
 import logging
-import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from roadlake.base.locks import sole_lock
 from roadlake.base.retry import despite
 from roadlake.errors import InputError, ServiceError
 
@@ -73,7 +72,7 @@ def filling(target: Path) -> Iterator[Path]:
     _require_empty(target)
     new_parents = [folder for folder in target.parents if not folder.exists()]
     draft.mkdir(parents=True, exist_ok=True)
-    with _locked(draft, target):
+    with sole_lock(draft, InputError(f"Another download into {target} is under way.")):
         try:
             for left in draft.iterdir():
                 shutil.rmtree(left) if left.is_dir() else left.unlink()
@@ -93,19 +92,6 @@ def _require_empty(target: Path) -> None:
             f"The target folder {target} is not empty.\n"
             "Nothing was changed. Empty it, or choose another --localPath."
         )
-
-
-@contextmanager
-def _locked(draft: Path, target: Path) -> Iterator[None]:
-    descriptor = os.open(draft, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another download into {target} is under way.") from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 class Transfer:

@@ -1,6 +1,5 @@
 """Keep files in a folder, safely through crashes and beside other writers."""
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from roadlake.lake.storage.paths import checked, folder_prefix
 
 _DRAFT_SUFFIX = ".partial"
 _WRITE_ATTEMPTS = 100
-_LOCK_POLL_S = 0.005
 # A file that changed more recently may still be being copied.
 _SETTLED_S = 10
 
@@ -91,7 +89,7 @@ def _replace(target: Path, content: bytes | pa.Buffer) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with draft.open("ab") as file:
-            _lock(file.fileno(), draft)
+            locks.wait_for_lock(file.fileno(), draft)
             if not _is_still_named(file.fileno(), draft):
                 continue
             try:
@@ -106,20 +104,10 @@ def _replace(target: Path, content: bytes | pa.Buffer) -> None:
             return
 
 
-def _lock(descriptor: int, draft: Path) -> None:
-    deadline = time.monotonic() + locks.SILENCE_S
-    while time.monotonic() < deadline:
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(_LOCK_POLL_S)
-    raise locks.FrozenHolderError(draft)
-
-
 def _remove_abandoned(draft: Path) -> None:
     """A living writer holds the lock; the system frees that of a killed one."""
-    with suppress(FileNotFoundError, BlockingIOError), draft.open("r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if _is_still_named(file.fileno(), draft):
+    with suppress(FileNotFoundError), draft.open("r+b") as file:
+        if locks.try_lock(file.fileno()) and _is_still_named(file.fileno(), draft):
             draft.unlink()
 
 
