@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from roadlake.errors import InputError, ServiceError
+from roadlake.errors import ServiceError
 from roadlake.herd.transfer import CHUNK_BYTES, Incoming, PassingError, Transport, Wanted
+from roadlake.lake.storage.choose import s3_client
+from roadlake.lake.storage.s3_errors import code_of
+from roadlake.settings.storage import S3Access
 
 _PASSING_CODES = ("ExpiredToken", "RequestTimeout", "SlowDown")
 _FOLDER_MARKERS = ("/", "_$folder$")
@@ -60,23 +61,21 @@ class S3Source:
     def _connect(self) -> Any:
         given, transport = self._credential(), self._transport
         theirs = given["awsAccessKey"], given["awsSecretKey"], given.get("awsSessionToken")
-        config = Config(
+        key, secret, token = (*transport.keys, None) if transport.keys else theirs
+        endpoint = transport.endpoint
+        access = S3Access(
+            endpoint_url=f"https://{endpoint}" if endpoint and "://" not in endpoint else endpoint,
+            aws_access_key_id=key,
+            aws_secret_access_key=secret,
+            aws_session_token=token,
+            max_attempts=2,
+        )
+        return s3_client(
+            access,
             max_pool_connections=transport.threads,
             read_timeout=transport.timeout_s,
-            connect_timeout=10,
-            retries={"mode": "standard", "total_max_attempts": 2},
             proxies=dict.fromkeys(["http", "https"], transport.proxy) if transport.proxy else {},
         )
-        endpoint = transport.endpoint
-        if endpoint and "://" not in endpoint:
-            endpoint = f"https://{endpoint}"
-        try:
-            session = boto3.Session(*(transport.keys or theirs))
-            return session.client("s3", endpoint_url=endpoint, config=config)
-        except BotoCoreError as error:
-            raise InputError(f"The AWS settings of this machine: {error}") from None
-        except ValueError:
-            raise InputError("--s3EndPoint must look like https://host:9000.") from None
 
     @contextmanager
     def _explained(self) -> Iterator[Any]:
@@ -85,7 +84,7 @@ class S3Source:
         try:
             yield client
         except ClientError as error:
-            code = error.response.get("Error", {}).get("Code", "")
+            code = code_of(error)
             with self._lock:
                 if code == "ExpiredToken" and client is self._client:
                     self._client = self._connect()

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from roadlake.settings.base import Section
 
@@ -27,3 +27,15 @@ class S3Settings(Section):
         """As boto names them."""
         named = {"ServerSideEncryption": self.encryption, "SSEKMSKeyId": self.kms_key}
         return {name: value for name, value in named.items() if value}
+
+
+class S3Access(S3Settings):
+    """What only a program can set besides, under the names of dagster-aws's `S3Resource`."""
+
+    aws_access_key_id: str | None = Field(None, repr=False)
+    aws_secret_access_key: str | None = Field(None, repr=False)
+    aws_session_token: str | None = Field(None, repr=False)
+    use_unsigned_session: bool = False
+    use_ssl: bool = True
+    verify: bool | None = None
+    max_attempts: int | None = None
