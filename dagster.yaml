@@ -4,15 +4,14 @@ telemetry:
 nux:
   enabled: false
 
-# The sensors keep their own runs apart, and the engine is safe beside any other. With a limit
-# here, runs that a power cut left behind would block the queue.
+# The sensors keep their own runs apart, and the engine is safe beside any other.
 run_queue:
   max_concurrent_runs: -1
   dequeue_interval_seconds: 1
 
+# The sensors end dead runs, by one rule for every instance and launcher.
 run_monitoring:
-  enabled: true
-  start_timeout_seconds: 180
+  enabled: false
 
 sensors:
   use_threads: true

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from platform_defs.assets.partitions import day_key
 from platform_defs.catch_up import CatchUp
-from platform_defs.instance import INSTALL_FOLDER, dagster_home, open_instance
+from platform_defs.instance import dagster_home, open_instance
 from platform_defs.sensors.watch import Work
 from roadlake.base.clock import DAY_MS, to_ms
 from roadlake.base.fixes import FIXES
@@ -88,7 +88,7 @@ def partitions_page_s(project: Project) -> list[float]:
     command = [sys.executable, "-m", "dagster_webserver", "-w", "workspace.yaml", "-p", port]
     env = {"DAGSTER_HOME": str(dagster_home(project)), "ROADLAKE_PROJECT": str(project.folder)}
     with (
-        started(command, INSTALL_FOLDER, project.folder / "log", env) as server,
+        started(command, Path(__file__).parent.parent, project.folder / "log", env) as server,
         browser_page() as page,
     ):
         server.wait_for(lambda: graphql(port, "{ version }"), "the web server")

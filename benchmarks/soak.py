@@ -20,7 +20,7 @@ import psutil
 import psycopg
 
 from platform_defs.instance import open_instance
-from platform_defs.sensors.watch import TASK_TAG
+from platform_defs.sensors.dead_runs import TASK_TAG
 from roadlake.archive.landing import land
 from roadlake.archive.verify import verify
 from roadlake.base.clock import to_datetime

@@ -8,7 +8,7 @@ import dagster as dg
 
 from platform_defs.assets.partitions import days_of
 from platform_defs.definitions import assemble, definitions_of
-from platform_defs.instance import PROCESS_TAG, process_mark
+from platform_defs.resources.sign_of_life import ALIVE_TAG
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.errors import RoadlakeError
 from roadlake.project import Project
@@ -80,7 +80,7 @@ class CatchUp:
                 self.instance,
                 partition_key=work.partition_key,
                 asset_selection=work.assets,
-                tags=work.run_tags | {PROCESS_TAG: process_mark()},
+                tags=work.run_tags | {ALIVE_TAG: "its start"},
             )
             self._failed.remove(work)
             self.done.add(work)

@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dagster as dg
 
@@ -15,6 +16,7 @@ from platform_defs.herd import add_herd
 from platform_defs.part import Part
 from platform_defs.profiles import add_traffic
 from platform_defs.resources.project import ProjectResource
+from platform_defs.resources.sign_of_life import needs_project
 from platform_defs.sensors.alerts import alerts
 from platform_defs.sensors.due_windows import due_windows_watch
 from platform_defs.sensors.kafka import kafka_watch
@@ -25,13 +27,18 @@ from roadlake.errors import SettingsError
 from roadlake.project import Project
 from roadlake.settings.plugins import load_plugin
 
+if TYPE_CHECKING:
+    from dagster_aws.s3 import S3Resource
+
 # Backfill policies are in beta, which is ours to watch and no concern of users.
 warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
 
 
-def build_definitions(folder: Path) -> dg.Definitions:
-    with ProjectResource(folder=str(folder)).open() as project:
-        return definitions_of(project, assemble(project))
+def build_definitions(folder: Path, s3: "S3Resource | None" = None) -> dg.Definitions:
+    resource = ProjectResource(folder=str(folder), s3=s3)
+    # Only a resource that is set up has the values of its `EnvVar`s.
+    with resource.process_config_and_initialize_cm() as ready, ready.open() as project:
+        return definitions_of(project, assemble(project), s3)
 
 
 def assemble(project: Project) -> Part:
@@ -48,13 +55,13 @@ def shape_of(project: Project) -> object:
     return days_of(project).start, settings.layers, chosen
 
 
-def definitions_of(project: Project, whole: Part) -> dg.Definitions:
+def definitions_of(project: Project, whole: Part, s3: "S3Resource | None" = None) -> dg.Definitions:
     return dg.Definitions(
         assets=whole.assets,
         jobs=whole.jobs,
         sensors=[*(as_sensor(watch) for watch in whole.watches if not watch.cron), alerts],
         schedules=[as_schedule(watch) for watch in whole.watches if watch.cron],
-        resources={"project": ProjectResource(folder=str(project.folder))},
+        resources={"project": ProjectResource(folder=str(project.folder), s3=s3)},
         # A process for each step would add seconds to every live run.
         executor=dg.in_process_executor,
     )
@@ -91,4 +98,4 @@ def _own_assets(project: Project, days: dg.DailyPartitionsDefinition) -> list[dg
             f"dagster.assets: {reference} must return a list of assets whose `partitions_def` is "
             "its argument."
         )
-    return assets
+    return [asset.with_hooks({needs_project}) for asset in assets]

@@ -1,28 +1,21 @@
 """A project's Dagster instance, which `roadlake up` and `roadlake run` share."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import dagster as dg
-import psutil
 import sqlalchemy as sa
 import yaml
 
 from platform_defs.assets.layers import instance_id
 from platform_defs.sensors.failures import cause_of, has_recovered, recent_failures
-from platform_defs.sensors.watch import TASK_TAG, unfinished_runs
 from platform_defs.shared_instance import shared_settings
 from roadlake.base.locks import file_lock
 from roadlake.errors import ServiceError
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.project import Project
-
-PROCESS_TAG = "roadlake/process"
-#: The folder that holds our packages.
-INSTALL_FOLDER = Path(__file__).parent.parent
 
 
 def dagster_home(project: Project) -> Path:
@@ -33,12 +26,7 @@ def prepare_home(project: Project) -> Path:
     """Write `dagster.yaml`, and put the secrets that it names into the environment."""
     home = dagster_home(project)
     home.mkdir(parents=True, exist_ok=True)
-    # A wheel carries the file inside this package; a checkout has it at the top.
-    content = next(
-        path.read_bytes()
-        for folder in (Path(__file__).parent, INSTALL_FOLDER)
-        if (path := folder / "dagster.yaml").exists()
-    )
+    content = Path(__file__).with_name("dagster.yaml").read_bytes()
     if shared := shared_settings(project, home):
         content = yaml.safe_dump(yaml.safe_load(content) | shared).encode()
     if not (copy := home / "dagster.yaml").exists() or copy.read_bytes() != content:
@@ -80,29 +68,8 @@ def _is_no_retry(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith("Retrying failed database")
 
 
-def process_mark(pid: int | None = None) -> str:
-    """With its start time, an id cannot be mistaken for that of a later process."""
-    process = psutil.Process(pid or os.getpid())
-    return f"{process.pid} {process.create_time():.0f}"
-
-
-def fail_abandoned_runs(instance: dg.DagsterInstance) -> None:
-    """Call it while no daemon runs. What the runs left undone is still due in the catalog."""
-    for run in unfinished_runs(instance):
-        # Runs on workers do not need the daemon, and may well be alive.
-        if TASK_TAG not in run.tags and not _is_alive(run.tags.get(PROCESS_TAG)):
-            instance.report_run_failed(run, "Its process ended before the run did.")
-
-
 def newest_failures(project: Project) -> list[str]:
     """The cause for each job that failed lately and has not succeeded since."""
     with open_instance(project) as instance:
         failed = recent_failures(instance).values()
         return [cause_of(instance, run) for run in failed if not has_recovered(instance, run)]
-
-
-def _is_alive(mark: str | None) -> bool:
-    try:
-        return mark is not None and process_mark(int(mark.split()[0])) == mark
-    except psutil.NoSuchProcess:
-        return False

@@ -1,22 +1,28 @@
 """Run Dagster's UI and daemon for a project, and leave no process behind: `roadlake up`."""
 
+import json
 import logging
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Self
 
+import dagster as dg
 import httpx
 import psutil
-import yaml
-from filelock import FileLock, Timeout
 
 from platform_defs.definitions import shape_of
-from platform_defs.instance import INSTALL_FOLDER, dagster_home, fail_abandoned_runs, open_instance
-from platform_defs.lost_runs import LostRuns
+from platform_defs.instance import dagster_home, open_instance
+from platform_defs.resources.sign_of_life import is_ours
+from platform_defs.sensors.dead_runs import TASK_TAG, UNFINISHED
+from roadlake.base.http_client import http_client
+from roadlake.base.locks import sole_lock
 from roadlake.errors import ServiceError
 from roadlake.project import Project
 from roadlake.web.address import LOOPBACK
@@ -25,14 +31,16 @@ log = logging.getLogger(__name__)
 
 
 class DagsterServices:
-    """The UI has no login, so it binds loopback only."""
+    """The webserver and the daemon share one code server, so a reload reaches both.
+
+    The UI has no login, so it binds loopback only. The code server's socket is in a private folder.
+    """
 
     def __init__(self, project: Project, port: int) -> None:
         self._project, self._port = project, port
         self._home = dagster_home(project)
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._descendants: set[psutil.Process] = set()
-        self._is_shared = bool(project.settings.dagster.database)
-        self._lost_runs = LostRuns()
         self._has_answered = False
         self.url = f"http://{LOOPBACK}:{port}"
         self.log_path = self._home / "services.log"
@@ -40,17 +48,20 @@ class DagsterServices:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             instance = stack.enter_context(open_instance(self._project))
-            try:
-                stack.enter_context(FileLock(self._home / "services.lock", timeout=0))
-            except Timeout:
-                raise ServiceError("`roadlake up` is running for this project already.") from None
+            twice = ServiceError("`roadlake up` is running for this project already.")
+            stack.enter_context(sole_lock(self._home / "services.lock", twice))
             if not is_free(self._port):
                 raise ServiceError(f"Port {self._port} is in use. Choose another with --port.")
-            fail_abandoned_runs(instance)
-            stack.callback(fail_abandoned_runs, instance)
-            self._loaded = self._shape()
-            self._process = self._start()
+            self._http = stack.enter_context(http_client(base_url=self.url, timeout=120))
+            self._socket = Path(stack.enter_context(tempfile.TemporaryDirectory()), "code")
+            location = {"socket": str(self._socket), "location_name": "roadlake"}
+            workspace = {"load_from": [{"grpc_server": location}]}
+            (self._home / "workspace.yaml").write_text(json.dumps(workspace))
+            self.log_path.write_bytes(b"")
+            self._loaded, self._watched_at = self._shape(), datetime.now(UTC)
+            stack.callback(self._cancel_runs, instance)
             stack.callback(self._stop)
+            self.watch()
             self._cleanup = stack.pop_all()
         return self
 
@@ -59,87 +70,81 @@ class DagsterServices:
 
     def is_ready(self) -> bool:
         self.watch()
-        try:
-            self._has_answered = httpx.get(f"{self.url}/server_info", trust_env=False).is_success
-        except httpx.TransportError:
-            return False
+        with suppress(httpx.TransportError):
+            self._has_answered = self._http.get("/server_info").is_success
         return self._has_answered
-
-    def fail_lost_runs(self) -> None:
-        """Call it regularly."""
-        if self._is_shared:
-            with open_instance(self._project) as instance:
-                self._lost_runs.fail(instance, {process.pid for process in self._descendants})
 
     def reload_if_changed(self) -> None:
         """Definitions are fixed when they load, but older days and new settings come later."""
         if (shape := self._shape()) != self._loaded:
             reload = {"query": "mutation { reloadWorkspace { __typename } }"}
             with suppress(httpx.TransportError):
-                if httpx.post(
-                    f"{self.url}/graphql", json=reload, timeout=120, trust_env=False
-                ).is_success:
+                if self._http.post("/graphql", json=reload).is_success:
                     self._loaded = shape
 
-    def _shape(self) -> object:
-        with Project(self._project.folder) as project:
-            return shape_of(project)
+    def watch(self) -> None:
+        """Call it regularly. It starts whatever does not run."""
+        self._watched_at = datetime.now(UTC)
+        self._remember_descendants()
+        code = ["--module-name=platform_defs", "--attribute=defs", "--location-name=roadlake"]
+        code += [f"--socket={self._socket}", "--use-python-environment-entry-point"]
+        self._keep("code server", "dagster", "code-server", "start", *code)
+        if self._socket.exists():  # The definitions have loaded, or have failed to.
+            address = f"--host={LOOPBACK}", f"--port={self._port}"
+            self._keep("webserver", "dagster_webserver", *address, "--dagster-log-level=warning")
+            self._keep("daemon", "dagster._daemon", "run")
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        # From the install folder, so that a user's own `assets.py` cannot shadow our package.
-        location = {
-            "module_name": "platform_defs",
-            "attribute": "defs",
-            "location_name": "roadlake",
-            "working_directory": str(INSTALL_FOLDER),
-        }
-        workspace = self._home / "workspace.yaml"
-        workspace.write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
-        command = [sys.executable, "-m", "dagster", "dev", "--workspace", str(workspace)]
-        command += ["--host", LOOPBACK, "--port", str(self._port), "--log-level", "warning"]
+    def _keep(self, name: str, *command: str) -> None:
+        if process := self._processes.get(name):
+            if process.poll() is None:
+                return
+            if not self._has_answered:
+                raise ServiceError(f"Dagster's {name} stopped by itself. {self.log_path} says why.")
+            log.warning("Dagster's %s stopped, and is started again. See %s.", name, self.log_path)
         ours = {"DAGSTER_HOME": str(self._home), "ROADLAKE_PROJECT": str(self._project.folder)}
-        with self.log_path.open("ab" if self._has_answered else "wb") as output:
-            return subprocess.Popen(
-                command,
+        with self.log_path.open("ab") as output:
+            self._processes[name] = subprocess.Popen(
+                [sys.executable, "-m", *command, "--log-level=warning"],
                 cwd=self._home,
                 env=os.environ | ours,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
             )
+        self._descendants.add(psutil.Process(self._processes[name].pid))
 
-    def watch(self) -> None:
-        """Call it regularly."""
-        self._remember_descendants()
-        if self._process.poll() is None:
-            return
-        if not (self._is_shared and self._has_answered):
-            raise ServiceError(f"Dagster stopped by itself. {self.log_path} says why.")
-        # An outage of its database can stop it, and the workers depend on its return.
-        log.warning("Dagster stopped, and is started again. %s says why.", self.log_path)
-        self._stop()
-        with suppress(ServiceError), open_instance(self._project) as instance:
-            fail_abandoned_runs(instance)
-        self._process = self._start()
+    def _shape(self) -> object:
+        with Project(self._project.folder) as project:
+            return shape_of(project)
 
     def _remember_descendants(self) -> None:
         """Once a parent has ended, its children can no longer be found through it."""
-        self._descendants = set(filter(_is_running, self._descendants))
-        with suppress(psutil.NoSuchProcess):
-            if self._process.poll() is None:
-                self._descendants.add(psutil.Process(self._process.pid))
         for process in list(self._descendants):
             with suppress(psutil.NoSuchProcess):
                 self._descendants.update(process.children(recursive=True))
+        self._descendants = set(filter(_is_running, self._descendants))
 
     def _stop(self) -> None:
         """Runs need no gentle end: the engine survives being killed at any point."""
-        while self._descendants or self._process.poll() is None:
+        while self._descendants:
             self._remember_descendants()
             for process in self._descendants:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.05)
+
+    def _cancel_runs(self, instance: dg.DagsterInstance) -> None:
+        """Ctrl-C reaches the runs too, and some of them report it as a failure first."""
+        failed = dg.RunsFilter(
+            statuses=[dg.DagsterRunStatus.FAILURE], updated_after=self._watched_at
+        )
+        for run in [
+            *instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)),
+            *instance.get_runs(failed),
+        ]:
+            # Those of workers and of `roadlake run` go on.
+            if is_ours(run) and run.job_code_origin and TASK_TAG not in run.tags:
+                instance.report_run_canceled(run, "`roadlake up` was stopped.")
 
 
 def _is_running(process: psutil.Process) -> bool:

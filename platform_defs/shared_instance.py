@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from platform_defs.sensors.dead_runs import SILENCE_AT_START_S
 from roadlake.errors import SettingsError
 from roadlake.project import Project
 from roadlake.settings.project import ProjectSettings
@@ -15,8 +16,10 @@ from roadlake.settings.project import ProjectSettings
 CELERY = {
     # A worker takes a run only when it has a free slot.
     "worker_disable_prefetch": True,
-    # Redis would hand an unacknowledged run out again after an hour. `lost_runs` does that job.
+    # Redis would hand an unacknowledged run out again after an hour. `dead_runs` does that job.
     "task_acks_late": False,
+    # By then its run is canceled, and another is asked for.
+    "task_annotations": {"*": {"expires": SILENCE_AT_START_S}},
     # The outcome is in Dagster's database.
     "task_ignore_result": True,
     # As on one machine, each run has a new process, and so reads the settings anew.
@@ -45,8 +48,6 @@ def shared_settings(project: Project, home: Path) -> dict[str, Any]:
         url = ours.database.get_secret_value().replace("postgres://", "postgresql://", 1)
         named = _from_environment("ROADLAKE_INSTANCE_DATABASE", url)
         sections["storage"] = {"postgres": {"postgres_url": named}}
-        # A run may wait long for a free worker. `roadlake up` ends those that are lost.
-        sections["run_monitoring"] = {"enabled": True, "start_timeout_seconds": 0}
         if project.settings.storage.startswith("s3://"):
             sections["compute_logs"] = _logs_in_bucket(project.settings, home)
     return sections

@@ -85,7 +85,6 @@ def keep_running(
         shown: list[str] = []
         while True:
             try:
-                services.fail_lost_runs()
                 lines = _news(project, is_first=not shown)
                 services.reload_if_changed()
             except RoadlakeError as error:

@@ -13,24 +13,17 @@ import dagster as dg
 
 from platform_defs.assets.shards import SHARD_TAG
 from platform_defs.resources.project import ProjectResource
+from platform_defs.sensors.dead_runs import unfinished_runs
 from roadlake.project import Project
 
 LANE_TAG = "roadlake/lane"
 WORK_TAG = "roadlake/work"
 #: Only runs that leave nothing on the local disk may carry it.
 WORKER_TAG = "roadlake/on_worker"
-#: Celery's launcher adds it to the runs that it has sent.
-TASK_TAG = "dagster-celery/task_id"
 
 _FIRST_RETRY_S = 5
 _LONGEST_WAIT_S = 120
 _FAILURES_COUNTED = 6
-_UNFINISHED = [
-    dg.DagsterRunStatus.QUEUED,
-    dg.DagsterRunStatus.NOT_STARTED,
-    dg.DagsterRunStatus.STARTING,
-    dg.DagsterRunStatus.STARTED,
-]
 
 
 @dataclass(frozen=True)
@@ -124,10 +117,6 @@ def as_schedule(watch: Watch) -> dg.ScheduleDefinition:
         return _requests(watch, project, context.instance)
 
     return schedule
-
-
-def unfinished_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
-    return list(instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
 
 
 def newest_version(instance: dg.DagsterInstance, asset: dg.AssetKey) -> str | None:

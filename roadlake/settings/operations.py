@@ -12,6 +12,8 @@ class DagsterSettings(Section):
     #: `module:function`. It takes the day partitions and returns the user's own assets.
     assets: str | None = None
     keep_runs: Duration = timedelta(days=7)
+    #: A run that neither computes nor logs for this long is ended.
+    idle_limit: Duration = timedelta(minutes=30)
     #: Where Dagster keeps its runs. Left out: SQLite files in the state folder.
     database: SecretStr | None = None
     #: The Redis server through which workers get their runs.

@@ -3,11 +3,8 @@ from datetime import timedelta
 import dagster as dg
 
 from platform_defs.instance import (
-    PROCESS_TAG,
     dagster_home,
-    fail_abandoned_runs,
     open_instance,
-    process_mark,
 )
 from platform_defs.pruning import prune_runs
 from tests.support.dagster import Daemon
@@ -34,14 +31,3 @@ def test_old_runs_go_but_every_partition_keeps_its_status(new_project, town, tow
     home = dagster_home(project)
     assert {path.stem for path in home.glob("history/runs/*-*.db")} == kept
     assert {path.name for path in home.glob("storage/*")} <= kept
-
-
-def test_runs_that_a_power_cut_left_are_ended_and_live_ones_are_not(new_project):
-    with open_instance(new_project()) as instance:
-        for name, tags in [("cut", {}), ("live", {PROCESS_TAG: process_mark()})]:
-            instance.add_run(dg.DagsterRun(name, status=dg.DagsterRunStatus.STARTED, tags=tags))
-
-        fail_abandoned_runs(instance)
-
-        states = {run.job_name: run.status.value for run in instance.get_runs()}
-    assert states == {"cut": "FAILURE", "live": "STARTED"}

@@ -1,17 +1,12 @@
-"""How work is shared out among workers, and how runs that were lost are noticed."""
+"""How work is shared out among workers."""
 
-import os
 from datetime import UTC, datetime, timedelta
 
-import dagster as dg
 import pytest
-from dagster._core.events import EngineEventData
 
-from platform_defs import lost_runs
 from platform_defs.assets.shards import RECIPE_TAG
 from platform_defs.definitions import assemble, definitions_of
-from platform_defs.instance import fail_abandoned_runs, open_instance
-from platform_defs.sensors.watch import TASK_TAG, Moment
+from platform_defs.sensors.watch import Moment
 from roadlake.errors import SettingsError
 from tests.support.projects import LAST_WEEK, drive, import_fixes
 
@@ -73,32 +68,3 @@ def test_a_worker_with_other_matching_settings_changes_nothing(project, new_proj
         execute(stale, work)
 
     assert project.result_sets.all() == before
-
-
-def started_run(instance, **tags):
-    run = dg.DagsterRun("job", status=dg.DagsterRunStatus.STARTED, tags=tags)
-    return instance.add_run(run)
-
-
-def test_a_restart_of_up_leaves_the_runs_on_workers_alone(new_project):
-    with open_instance(new_project()) as instance:
-        runs = started_run(instance), started_run(instance, **{TASK_TAG: "task"})
-
-        fail_abandoned_runs(instance)
-
-        assert [instance.get_run_by_id(run.run_id).is_failure for run in runs] == [True, False]
-
-
-def test_a_run_that_died_unable_to_say_so_is_ended_after_a_while(new_project, monkeypatch):
-    with open_instance(new_project()) as instance:
-        runs, watcher = [started_run(instance) for _ in range(2)], lost_runs.LostRuns()
-        for run, pid in zip(runs, (os.getpid(), -1), strict=True):
-            instance.report_engine_event("Started", run, EngineEventData.in_process(pid))
-
-        def failures():
-            watcher.fail(instance, {os.getpid()})
-            return [instance.get_run_by_id(run.run_id).is_failure for run in runs]
-
-        assert failures() == [False, False]
-        monkeypatch.setattr(lost_runs, "_PATIENCE_S", 0)
-        assert failures() == [False, True]

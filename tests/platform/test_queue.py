@@ -1,10 +1,15 @@
 """The workers' Celery settings, against a real Redis."""
 
+import json
 import sys
+from datetime import UTC, datetime, timedelta
 
 import redis
 from celery import Celery
+from dagster_celery.make_app import make_app
+from dagster_celery.tasks import create_execute_job_task
 
+from platform_defs.sensors.dead_runs import SILENCE_AT_START_S
 from platform_defs.shared_instance import CELERY
 from tests.support.cluster import running_cluster
 
@@ -23,6 +28,17 @@ def run(name):
 
 app.worker_main(["worker", "--concurrency=1", "--without-gossip", "--without-mingle"])
 """
+
+
+def test_a_run_expires_in_the_queue_when_it_is_given_up(tmp_path):
+    with running_cluster(tmp_path) as cluster:
+        app = make_app({"broker": (url := cluster.start_redis()), "config_source": CELERY})
+        create_execute_job_task(app).si(execute_job_args_packed={}).apply_async(queue="runs")
+        with redis.Redis.from_url(url) as queue:
+            (message,) = queue.lrange(*queue.keys("runs*"), 0, -1)
+
+    expires = datetime.fromisoformat(json.loads(message)["headers"]["expires"])
+    assert expires <= datetime.now(UTC) + timedelta(seconds=SILENCE_AT_START_S)
 
 
 def test_a_long_run_is_delivered_once_and_a_busy_worker_takes_no_other(tmp_path):

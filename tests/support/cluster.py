@@ -7,7 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from platform_defs.sensors.watch import TASK_TAG
+from platform_defs.sensors.dead_runs import TASK_TAG
 from tests.support import needs
 from tests.support.processes import free_port, is_listening
 from tests.support.programs import Program, started

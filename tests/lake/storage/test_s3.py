@@ -8,13 +8,16 @@ import traceback
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import dagster as dg
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from dagster_aws.s3 import S3Resource
 
+from platform_defs.definitions import build_definitions
 from platform_defs.resources.project import ProjectResource
-from roadlake.errors import ServiceError, SettingsError
+from roadlake.errors import MissingFileError, ServiceError, SettingsError
 from roadlake.lake.storage import s3
 from roadlake.lake.storage.choose import open_storage
 from roadlake.lake.storage.lifecycle import check_lifecycle
@@ -22,8 +25,9 @@ from roadlake.lake.storage.s3 import TAIL_BYTES
 from roadlake.operations.doctor import examine
 from roadlake.settings.storage import S3Settings
 from tests.support.docs import blocks
+from tests.support.processes import free_port
 from tests.support.projects import write_settings
-from tests.support.s3 import new_bucket, use_server
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY, new_bucket, use_server
 
 SMALLEST_PART = 5 << 20
 
@@ -174,6 +178,33 @@ def test_a_run_sends_an_md5_and_none_of_the_checksums_that_other_stores_refuse(s
     (headers,) = sent
     assert headers["Content-MD5"] == base64.b64encode(hashlib.md5(b"content").digest()).decode()
     assert [name for name in headers if "checksum" in name.lower() or "railer" in name] == []
+
+
+def test_dagsters_s3_resource_sets_the_client_that_runs_use(
+    s3_bucket, new_project, town, monkeypatch
+):
+    project = new_project(storage=s3_bucket.url)
+    project.maps.add(town)
+    monkeypatch.setenv("TEAM_SECRET", SECRET_KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    theirs = S3Resource(
+        endpoint_url=s3_bucket.endpoint,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=dg.EnvVar("TEAM_SECRET"),
+    )
+
+    defs = build_definitions(project.folder, s3=theirs)
+
+    with dg.DagsterInstance.ephemeral() as instance:
+        job = defs.resolve_job_def("add_maps")
+        assert job.execute_in_process(instance=instance).success
+        assert SECRET_KEY not in str([instance.get_runs(), job.get_job_snapshot()])
+    with defs.resources["project"].process_config_and_initialize_cm() as resource:
+        storage = resource.open().storage
+    assert storage.client.meta.config.max_pool_connections >= 16
+    with pytest.raises(MissingFileError):
+        storage.open("absent")
 
 
 def test_deleting_what_is_gone_is_no_error_where_the_store_calls_it_one(stub):
