@@ -52,7 +52,7 @@ def _import(module_name: str, folder: Path) -> ModuleType:
     importlib.invalidate_caches()
     if not PathFinder.find_spec(module_name.partition(".")[0], [str(folder)]):
         return importlib.import_module(module_name)
-    # Under a package of its own, a user's `sensors.py` neither hides ours nor is hidden by it.
+    # Under a package of its own, a user's module is not mixed up with another of its name.
     package = f"roadlake_project_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
     if package not in sys.modules:
         sys.modules[package] = ModuleType(package)
