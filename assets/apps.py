@@ -7,9 +7,8 @@ import dagster as dg
 
 from platform_defs.resources.project import ProjectResource
 from roadlake.apps.batches import Batches
-from roadlake.apps.declarations import PROCESSOR, request_hash
+from roadlake.apps.declarations import PROCESSOR, overview, request_hash
 from roadlake.apps.embedded import Embedded
-from roadlake.apps.overview import overview
 from roadlake.apps.site import Site
 from roadlake.apps.weaver import Weaver
 from roadlake.errors import ServiceError

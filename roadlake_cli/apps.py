@@ -8,7 +8,7 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake_cli.options import AsJson, Output
-from roadlake_cli.terminal import note, output_to, print_json, print_table
+from roadlake_cli.terminal import note, output_to, print_list
 
 if TYPE_CHECKING:
     from roadlake.apps.jars import Jars
@@ -22,19 +22,16 @@ commands.add_typer(jar, name="jar")
 @commands.command()
 def apps(as_json: AsJson = False) -> None:
     """Show the state of each stream application, source and processor."""
-    from roadlake.apps.declarations import open_entities
+    from roadlake.apps.declarations import open_entities, overview
     from roadlake.apps.embedded import Embedded
-    from roadlake.apps.overview import overview
 
     with roadlake.open() as project:
         rows = overview(open_entities(project.lake.catalog, project.settings.apps))
         counts = Embedded(project.lake.catalog).counts()
-    if as_json:
-        return print_json([row | counts.get(row["id"], {}) for row in rows])
-    if not all(row["state"] for row in rows):
+    if not as_json and not all(row["state"] for row in rows):
         note("Entities with no state wait for the weaver: `roadlake up` or `roadlake run`.")
-    names = ["id", "action", "state", "info"]
-    return print_table(names, ([row[name] for name in names] for row in rows))
+    with_counts = [row | counts.get(row["id"], {}) for row in rows]
+    print_list(with_counts, ["id", "action", "state", "info"], as_json)
 
 
 def _jars(project: "Project") -> "Jars":
@@ -58,11 +55,7 @@ def add_jar(file: Path) -> None:
 def list_jars(as_json: AsJson = False) -> None:
     """List the JARs."""
     with roadlake.open() as project:
-        jars = _jars(project).all()
-    if as_json:
-        return print_json(jars)
-    names = ["uri", "size", "uploadedAt", "sha256"]
-    return print_table(names, ([each[name] for name in names] for each in jars))
+        print_list(_jars(project).all(), ["uri", "size", "uploadedAt", "sha256"], as_json)
 
 
 @jar.command("get")

@@ -18,7 +18,7 @@ from roadlake_cli.options import (
     Output,
     format_for,
 )
-from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
+from roadlake_cli.terminal import counted, note, output_to, print_list, print_table
 
 if TYPE_CHECKING:
     from roadlake.archive.landing import Landed
@@ -45,11 +45,11 @@ def query(
     output: Output = None,
 ) -> None:
     """Write a layer's records, each once."""
-    from roadlake.archive.export import WRITERS
+    from roadlake.archive.export import write_rows
 
     chosen = file_format or format_for(output, TABLE_ENDINGS)
     with roadlake.open() as project, output_to(output, chosen == "parquet") as out:
-        WRITERS[chosen](project.query(layer, rsql, original), out)
+        write_rows(project.query(layer, rsql, original), chosen, out)
 
 
 @partition.command("list")
@@ -60,11 +60,7 @@ def list_partitions(layer: LayerName, rsql: Filter = None, as_json: AsJson = Fal
     with roadlake.open() as project:
         entries = list_entries(project.layer(layer), rsql)
         attributes = [attribute.name for attribute in project.layer(layer).settings.index]
-    if as_json:
-        print_json(entries)
-    else:
-        header = ["dataHandle", *attributes, "rows", "size", "checksum", "CRC"]
-        print_table(header, ([entry[name] for name in header] for entry in entries))
+    print_list(entries, ["dataHandle", *attributes, "rows", "size", "checksum", "CRC"], as_json)
     sizes = {entry["dataHandle"]: entry["size"] for entry in entries}
     note(
         f"{counted(len(entries), 'partition')} in {counted(len(sizes), 'file')}; "

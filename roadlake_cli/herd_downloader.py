@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import typer
 
 from roadlake.errors import InputError
-from roadlake_cli.program import run_program
+from roadlake_cli.program import new_app, printing, run_program
 from roadlake_cli.terminal import counted, note
 
 Value = TypeVar("Value")
@@ -16,14 +16,11 @@ Value = TypeVar("Value")
 _THREADS = range(3, 101)
 _PORT: dict[str, Any] = {"min": 1, "max": 65535, "metavar": "PORT"}
 
-# Typer's own tracebacks would show local variables, and so passwords.
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_app()
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"herd-downloader of roadlake {version('roadlake')}")
-        raise typer.Exit
+def _version() -> str:
+    return f"herd-downloader of roadlake {version('roadlake')}"
 
 
 @app.command(context_settings={"help_option_names": ["-h", "--help"], "allow_extra_args": True})
@@ -69,12 +66,7 @@ def herd_downloader(
             "-c", "--socketTimeout", min=0, max=2**31, metavar="MS", help="For files; 0 for none."
         ),
     ] = 50_000,
-    _: Annotated[
-        bool,
-        typer.Option(
-            "-v", "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
+    _: Annotated[bool, printing(_version, "-v", "--version", help="Print the version.")] = False,
 ) -> None:
     """Download business object data and its manifest.json, and print their folder."""
     from roadlake.herd.client import Server

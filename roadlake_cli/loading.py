@@ -186,19 +186,11 @@ def simulate(
 @contextmanager
 def _table_file(path: Path | None, schema: "pa.Schema") -> Iterator[Callable[["pa.Table"], None]]:
     """Gives a function that adds a table's rows, in the format that the file's name asks for."""
-    import pyarrow.parquet as pq
-
-    from roadlake.archive.export import CsvWriter, write_jsonl
+    from roadlake.archive.export import table_writer
 
     file_format = format_for(path, TABLE_ENDINGS)
-    with output_to(path) as out:
-        if file_format == "csv":
-            yield CsvWriter(out, schema.names).write
-        elif file_format == "jsonl":
-            yield lambda table: write_jsonl([table.select(schema.names)], out)
-        else:
-            with pq.ParquetWriter(out, schema, compression="zstd") as writer:
-                yield lambda table: writer.write_table(table.select(schema.names).cast(schema))
+    with output_to(path) as out, table_writer(schema, file_format, out) as write:
+        yield lambda table: write(table.select(schema.names))
 
 
 def _drives(

@@ -8,7 +8,7 @@ import typer
 
 import roadlake
 from roadlake.errors import InputError
-from roadlake_cli.options import AsJson, MapFields, MapLayer, line_fields
+from roadlake_cli.options import TABLE_ENDINGS, AsJson, MapFields, MapLayer, format_for, line_fields
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
 
 commands = typer.Typer()
@@ -87,8 +87,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Set two maps side by side: their roads, and how well the fixes match on each."""
-    from roadlake.archive.export import WRITERS
-    from roadlake.archive.rows import Rows
+    from roadlake.archive.export import table_writer
     from roadlake.maps.change.diff import describe_crosswalk
     from roadlake.operations import promotion
 
@@ -101,10 +100,9 @@ def diff(
         report = promotion.report(project, old, new)
         if crosswalk:
             table = describe_crosswalk(project.maps.diff(old.id, new.id))
-            with output_to(crosswalk) as out:
-                WRITERS[crosswalk.suffix.lower()[1:]](
-                    Rows([table.schema], lambda: iter([table])), out
-                )
+            file_format = format_for(crosswalk, TABLE_ENDINGS)
+            with output_to(crosswalk) as out, table_writer(table.schema, file_format, out) as write:
+                write(table)
     if as_json:
         print_json(asdict(report))
         return

@@ -5,9 +5,36 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
 
 from roadlake.errors import RoadlakeError
 from roadlake_cli.terminal import show_progress
+
+
+def new_app(**options: Any) -> typer.Typer:
+    # Typer's own tracebacks would show local variables, and so passwords.
+    return typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options
+    )
+
+
+def printing(text: Callable[[], str], *flags: str, help: str) -> Any:
+    """An option that prints a text and exits, whatever other options are missing."""
+
+    def show(asked: bool) -> None:
+        if asked:
+            print(text())
+            raise typer.Exit
+
+    return typer.Option(*flags, callback=show, is_eager=True, help=help)
+
+
+PrintVersion = Annotated[
+    bool, printing(lambda: version("roadlake"), "--version", help="Print the version.")
+]
 
 
 def run_program(app: Callable[[], object]) -> None:

@@ -10,7 +10,7 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake.settings.choices import Format
-from roadlake_cli.options import FORMAT, Output, format_for, parse_time
+from roadlake_cli.options import FORMAT, End, Output, Start, format_for, parse_time
 from roadlake_cli.terminal import note, output_to
 
 commands = typer.Typer()
@@ -27,8 +27,8 @@ _ENDINGS: dict[str, Format] = {
 @commands.command()
 def speeds(
     file_format: Annotated[Format | None, FORMAT] = None,
-    start: Annotated[str | None, typer.Option("--from", help="A UTC day or ISO time.")] = None,
-    end: Annotated[str | None, typer.Option("--to", help="The same; not included.")] = None,
+    start: Start = None,
+    end: End = None,
     at: Annotated[
         str | None, typer.Option(help="An ISO time or `now`: the traffic graph, not the windows.")
     ] = None,

@@ -14,7 +14,7 @@ from typing import Annotated, Any, BinaryIO, Literal
 import typer
 
 from roadlake.errors import InputError, ServiceError
-from roadlake_cli.program import run_program
+from roadlake_cli.program import PrintVersion, new_app, run_program
 from roadlake_cli.ukis_options import (
     Example,
     KafkaConfig,
@@ -22,7 +22,6 @@ from roadlake_cli.ukis_options import (
     KafkaSetting,
     Level,
     Topic,
-    Version,
     kafka_settings,
     pairs,
 )
@@ -57,7 +56,7 @@ def _produce(
     loglevel: Level = "info",
     setting: KafkaSetting = None,
     config: KafkaConfig = None,
-    _: Version = False,
+    _: PrintVersion = False,
 ) -> None:
     """Send the features of a vector file to a Kafka topic."""
     from rich.console import Console
@@ -90,7 +89,7 @@ def _dump(
     loglevel: Level = "info",
     setting: KafkaSetting = None,
     config: KafkaConfig = None,
-    _: Version = False,
+    _: PrintVersion = False,
 ) -> None:
     """Write a topic's features as a GeoJSON FeatureCollection, until Ctrl-C."""
     from roadlake.features.dump import dumping_to
@@ -127,7 +126,7 @@ def _new_dump(filename: str) -> BinaryIO:
 def _load(
     cfg_file: Annotated[Path, typer.Argument(metavar="CFG_FILE", help="The YAML settings.")],
     _example: Example = False,
-    _: Version = False,
+    _: PrintVersion = False,
 ) -> None:
     """Load the features of Kafka topics into PostGIS tables, each once, until Ctrl-C."""
     from roadlake.features.following import Follower, check_broker, follow
@@ -161,8 +160,7 @@ def _load(
 
 
 def _run(command: Callable[..., None]) -> None:
-    # Typer's own tracebacks would show local variables, and so passwords.
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = new_app()
     app.command()(command)
     run_program(app)
 

@@ -1,12 +1,12 @@
 """Options that the commands of ukis-kafka share."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from roadlake.errors import InputError
+from roadlake_cli.program import printing
 
 _EXAMPLE = """\
 # Settings for ukis_postgis_consumer. A name in ${...} is read from the environment.
@@ -44,27 +44,8 @@ topics:
 """
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(version("roadlake"))
-        raise typer.Exit
-
-
-def _print_example(asked: bool) -> None:
-    if asked:
-        print(_EXAMPLE, end="")
-        raise typer.Exit
-
-
-Version = Annotated[
-    bool,
-    typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
-]
 Example = Annotated[
-    bool,
-    typer.Option(
-        "--example_configuration", callback=_print_example, is_eager=True, help="Print a CFG_FILE."
-    ),
+    bool, printing(_EXAMPLE.rstrip, "--example_configuration", help="Print a CFG_FILE.")
 ]
 KafkaServer = Annotated[str, typer.Option("--kafka_server", "-k", help="A broker's HOST:PORT.")]
 Topic = Annotated[str, typer.Option("--topic", "-t", help="The topic of the features.")]

@@ -6,8 +6,7 @@ from typing import Any
 from platform_defs.assets.apps import stream_applications, weaver_of
 from platform_defs.sensors.watch import Moment, Watch, Work, newest_version
 from roadlake.apps.batches import Batches
-from roadlake.apps.declarations import request_hash
-from roadlake.apps.overview import overview
+from roadlake.apps.declarations import overview, request_hash
 
 # Most projects declare nothing, and should hardly pay for these sensors.
 _INTERVAL_S = 10

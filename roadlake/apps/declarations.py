@@ -179,3 +179,18 @@ class Declarations:
 
 def _age(entity: Entity) -> tuple[str, str]:
     return str(entity.document.get("createdAt")), entity.id
+
+
+def overview(entities: Entities) -> list[dict[str, str]]:
+    """Each entity's state. Of `stateInfo` only the first line: the rest may quote a job's data."""
+    return [
+        {
+            "id": entity.id,
+            "type": entity.type,
+            "action": str(entity.value("action") or ""),
+            "state": str(entity.value("state") or ""),
+            "job": str(entity.value("jobId") or ""),
+            "info": entity.info.partition("\n")[0],
+        }
+        for entity in sorted(map(Entity, entities.find(TYPES)), key=lambda entity: entity.id)
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from roadlake.archive.batch import ArchiveFile, Batch, Span, apply
@@ -95,6 +96,13 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
                 with suppress(RoadlakeError):
                     lake.storage.delete(journal.path)
             raise
+
+
+def replace_file(layer: Layer, file: sa.Row, contents: list[Content], **fields: Any) -> list[str]:
+    """Returns the ids of the new files, which expire when the old one would have."""
+    batch = new_batch(layer, archived_at=file.archived_at, drops=[file.id], **fields)
+    commit(layer, batch, contents)
+    return [added.file.id for added in batch.adds]
 
 
 def spans_of(table: pa.Table) -> list[Span]:

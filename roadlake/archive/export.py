@@ -1,6 +1,7 @@
 """Write rows as CSV, JSON Lines or Parquet, a batch at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import duckdb
@@ -16,10 +17,27 @@ _FORMULA = r"^([=@\t\r]|[+-].*[^0-9.\s])"
 _JSON_ROWS_AT_ONCE = 20_000
 
 
-def write_parquet(rows: Rows, out: BinaryIO) -> None:
-    with pq.ParquetWriter(out, rows.schema, compression="zstd") as writer:
+def write_rows(rows: Rows, file_format: str, out: BinaryIO) -> None:
+    if file_format == "jsonl":  # It needs no schema that all rows fit.
+        write_jsonl(rows, out)
+        return
+    with table_writer(rows.schema, file_format, out) as write:
         for table in rows.uniform():
-            writer.write_table(table)
+            write(table)
+
+
+@contextmanager
+def table_writer(
+    schema: pa.Schema, file_format: str, out: BinaryIO
+) -> Iterator[Callable[[pa.Table], None]]:
+    """Gives a function that adds a table of this schema, as csv, jsonl or parquet."""
+    if file_format == "csv":
+        yield CsvWriter(out, schema.names).write
+    elif file_format == "jsonl":
+        yield lambda table: write_jsonl([table], out)
+    else:
+        with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+            yield writer.write_table
 
 
 def write_jsonl(tables: Iterable[pa.Table], out: BinaryIO) -> None:
@@ -32,19 +50,6 @@ def write_json_list(tables: Iterable[pa.Table], out: BinaryIO) -> None:
     for number, objects in enumerate(_json_objects(tables)):
         out.write(((",\n" if number else "") + ",\n".join(objects)).encode())
     out.write(b"]\n")
-
-
-def write_csv(rows: Rows, out: BinaryIO) -> None:
-    writer = CsvWriter(out, rows.schema.names)
-    for table in rows.uniform():
-        writer.write(table)
-
-
-WRITERS: dict[str, Callable[[Rows, BinaryIO], None]] = {
-    "csv": write_csv,
-    "jsonl": write_jsonl,
-    "parquet": write_parquet,
-}
 
 
 class CsvWriter:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from roadlake.archive.batch import Move, Source
-from roadlake.archive.committing import commit, contents_of, new_batch
+from roadlake.archive.committing import commit, contents_of, new_batch, replace_file
 from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
@@ -145,6 +145,4 @@ class FileImport:
             table = read_checked(self.layer.lake, file)
             others = table.filter(pc.not_equal(table["_source"], self.source.source))
             contents.append((others, entries_of(self.layer, file.id)))
-        batch = new_batch(self.layer, archived_at=file.archived_at, drops=[file.id], removes=True)
-        commit(self.layer, batch, contents)
-        return [added.file.id for added in batch.adds]
+        return replace_file(self.layer, file, contents, removes=True)

@@ -151,10 +151,6 @@ def add_faults(faults: dict[int, str], rows: np.ndarray, reason: str) -> None:
         faults.setdefault(row, reason)
 
 
-def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-
-
 def _others(rows: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(np.bincount(rows, minlength=count) == 0)
 
@@ -174,7 +170,8 @@ def _windows(times: Values, width: int, earliest: int, latest: int, faults: dict
 
 def flattened(column: pa.Array) -> Values:
     """Of a column with one value or one list of values per record, all but the nulls."""
-    values, rows = _one_array(column), np.arange(len(column))
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    rows = np.arange(len(column))
     while pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         rows, values = np.repeat(rows, values.value_lengths().fill_null(0)), values.flatten()
     if not values.null_count:

@@ -15,9 +15,10 @@ from roadlake.archive.index import tiling_of
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import blank_table
 from roadlake.archive.rows import Rows
+from roadlake.archive.rsql.literals import Attribute
 from roadlake.archive.rsql.parse import parse_filter
 from roadlake.archive.rsql.records import check_names, to_mask
-from roadlake.archive.rsql.sql import Attribute, to_sql
+from roadlake.archive.rsql.sql import to_sql
 from roadlake.archive.rsql.tree import Node
 from roadlake.archive.schema import index_entries
 from roadlake.errors import InputError

@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from roadlake.archive.committing import commit, new_batch
+from roadlake.archive.committing import replace_file
 from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import commit_placed
 from roadlake.archive.layer import Layer
@@ -53,8 +53,8 @@ def repair(
 def _remove_repeats(layer: Layer, repaired: Repaired) -> None:
     for file, is_repeat in stored_repeats(layer.lake, layer.name):
         rest = read_checked(layer.lake, file).filter(~is_repeat)
-        batch = new_batch(layer, archived_at=file.archived_at, drops=[file.id], removes=True)
-        commit(layer, batch, [(rest, entries_of(layer, file.id))] if len(rest) else [])
+        contents = [(rest, entries_of(layer, file.id))] if len(rest) else []
+        replace_file(layer, file, contents, removes=True)
         repaired.removed += int(is_repeat.sum())
 
 

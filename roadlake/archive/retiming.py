@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from roadlake.archive.committing import commit, new_batch
+from roadlake.archive.committing import replace_file
 from roadlake.archive.first_times import doubtful_schemas, is_settled, settle
 from roadlake.archive.formats import read_checked
 from roadlake.archive.layer import Layer
@@ -51,7 +51,4 @@ def _index_again(layer: Layer, file: sa.Row) -> list[str] | None:
         contents.append((table.take(list(faults)), before))
     # Only a new day gives a cell other records, and so makes what follows it due.
     days = {start // DAY_MS for start in had.union(*windows)}
-    effect = "records" if len(days) > 1 else "layout"
-    batch = new_batch(layer, archived_at=file.archived_at, drops=[file.id], effect=effect)
-    commit(layer, batch, contents)
-    return [added.file.id for added in batch.adds]
+    return replace_file(layer, file, contents, effect="records" if len(days) > 1 else "layout")

@@ -21,6 +21,7 @@ from roadlake.archive.schema import index_entries
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.failures import Failures
 from roadlake.base.fixes import FIXES
+from roadlake.base.retry import despite_conflicts
 from roadlake.codecs.schemas import merge_tables
 from roadlake.errors import ConflictError
 from roadlake.lake.catalog.schema import files
@@ -104,25 +105,27 @@ def _place_again(layer: Layer, wanted: sa.Select) -> Landed:
     """When compaction or expiry takes some of the files first, the rest are looked up again."""
     landed, failures = Landed(), Failures()
     ours: set[str] = set()
-    while True:
+
+    def place_the_rest() -> None:
         with layer.lake.catalog.read() as tx:
             found = [file for file in tx.execute(wanted) if file.id not in ours]
         total = landed.rows + landed.quarantined + sum(file.rows for file in found)
-        with suppress(ConflictError):
-            for listed in _portions(found):
-                portion, sent = failures.read_sound(listed, partial(_as_sent, layer))
-                if not portion:
-                    continue
-                records = pa.concat_tables(sent, promote_options="default")
-                batch = new_batch(layer, **_replacing(portion))
-                placed = place(layer, records, batch.archived_at, _unreadable_rows(records))
-                commit(layer, batch, contents_of(layer, placed))
-                ours.update(added.file.id for added in batch.adds)
-                landed.count(placed)
-                if (done := landed.rows + landed.quarantined) < total:
-                    log.info("%s: %d of %d records", layer.name, done, total)
-            failures.raise_any()
-            return landed
+        for listed in _portions(found):
+            portion, sent = failures.read_sound(listed, partial(_as_sent, layer))
+            if not portion:
+                continue
+            records = pa.concat_tables(sent, promote_options="default")
+            batch = new_batch(layer, **_replacing(portion))
+            placed = place(layer, records, batch.archived_at, _unreadable_rows(records))
+            commit(layer, batch, contents_of(layer, placed))
+            ours.update(added.file.id for added in batch.adds)
+            landed.count(placed)
+            if (done := landed.rows + landed.quarantined) < total:
+                log.info("%s: %d of %d records", layer.name, done, total)
+
+    despite_conflicts(place_the_rest)
+    failures.raise_any()
+    return landed
 
 
 def _as_sent(layer: Layer, file: sa.Row) -> pa.Table:

@@ -105,4 +105,4 @@ class Codec(ABC):
 
     @abstractmethod
     def fixes(self, table: pa.Table) -> pa.Table:
-        """The fixes that are fit for matching, as `roadlake.fixes.FIXES`."""
+        """The fixes that are fit for matching, as `roadlake.base.fixes.FIXES`."""

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from roadlake.base.failures import in_halves
 from roadlake.codecs.base import Part
 
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -89,17 +89,16 @@ def convert_sound(
     items: dict[int, T], convert: Callable[[list[T]], pa.Table], rejected: dict[int, str]
 ) -> list[Part]:
     """Convert items together. Those that no column can hold are added to `rejected`."""
-    if not items:
+
+    def converted(rows: list[int]) -> list[Part]:
+        return [Part(np.array(rows), convert([items[row] for row in rows]))] if rows else []
+
+    def reject(rows: list[int], _: Exception) -> list[Part]:
+        rejected[rows[0]] = "the message holds a value that its type forbids"
         return []
-    with suppress(ValueError, OverflowError):
-        return [Part(np.array(list(items)), convert(list(items.values())))]
-    if len(items) == 1:
-        rejected.update(dict.fromkeys(items, "the message holds a value that its type forbids"))
-        return []
-    pairs = list(items.items())
-    halves = dict(pairs[: len(pairs) // 2]), dict(pairs[len(pairs) // 2 :])
-    parts = [part for half in halves for part in convert_sound(half, convert, rejected)]
-    return concatenated(parts)
+
+    found = in_halves(list(items), converted, reject, on=(ValueError, OverflowError))
+    return concatenated([part for parts in found for part in parts])
 
 
 def concatenated(parts: list[Part]) -> list[Part]:

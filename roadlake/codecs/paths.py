@@ -49,11 +49,9 @@ class Found(NamedTuple):
         return self.values.take(pa.array(places, mask=places < 0))
 
     def by_row(self, row_count: int) -> pa.Array:
-        """A list of values per row where there may be several, or else one value."""
-        return self.lists(row_count) if self.repeated else self.first(row_count)
-
-    def lists(self, row_count: int) -> pa.Array:
-        """A list of values per row, null where it has none."""
+        """A list of values per row where there may be several, or else one. Null for none."""
+        if not self.repeated:
+            return self.first(row_count)
         known = self.values.is_valid()
         rows = self.rows[known.to_numpy(zero_copy_only=False)]
         offsets = np.searchsorted(rows, np.arange(row_count + 1)).astype(np.int32)

@@ -124,6 +124,7 @@ def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _conform(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow's own cast fails on some nested columns that hold only nulls."""
     if values.type == kind:
         return values
     if values.null_count == len(values):

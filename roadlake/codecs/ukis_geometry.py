@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyproj
 import shapely
 
+from roadlake.base.failures import in_halves
 from roadlake.errors import InputError
 
 #: The field of `meta` that names a feature's coordinate system.
@@ -96,13 +97,13 @@ def _by_system(
 
 
 def _from_wkb(wkbs: np.ndarray) -> np.ndarray:
-    try:
+    def read(rows: range) -> np.ndarray:
         with np.errstate(invalid="ignore"):
-            return shapely.from_wkb(wkbs, on_invalid="ignore")
-    except NotImplementedError:  # A curve fails the whole array.
-        if len(wkbs) == 1:
-            return np.full(1, None)
-        return np.concatenate([_from_wkb(half) for half in np.array_split(wkbs, 2)])
+            return shapely.from_wkb(wkbs[rows.start : rows.stop], on_invalid="ignore")
+
+    # A curve fails the whole array.
+    parts = in_halves(range(len(wkbs)), read, lambda *_: np.full(1, None), (NotImplementedError,))
+    return np.concatenate(parts)
 
 
 def _is_too_deep(wkb: bytes) -> bool:

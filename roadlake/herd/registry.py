@@ -64,9 +64,8 @@ class Registry:
         """Of each partition, the newest version that has the status, or else just the newest."""
         places = sa.select(*herd_versions.c["value", "tile"]).where(*question.conditions).distinct()
         for value, tile in sorted(self.tx.execute(places).tuples()):
-            ours = herd_versions.select().where(*question.conditions)
-            ours = ours.filter_by(value=value, tile=tile).order_by(herd_versions.c.version.desc())
-            found = [Version(**row) for row in self.tx.execute(ours).mappings()]
+            here = herd_versions.c.value == value, herd_versions.c.tile == tile
+            found = find_versions(self.tx, *question.conditions, *here)[::-1]
             fitting = next((each for each in found if self.status(each) == status), None)
             yield (fitting, status) if fitting else (found[0], self.status(found[0]))
 

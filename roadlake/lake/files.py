@@ -18,9 +18,10 @@ import sqlalchemy as sa
 from roadlake.base.clock import DAY_MS, HOUR_MS
 from roadlake.base.failures import Failures
 from roadlake.errors import ConflictError, DamagedFileError, RoadlakeError, ServiceError
-from roadlake.lake.catalog.database import Catalog, get_fact, in_chunks, insert_rows
+from roadlake.lake.catalog.database import Catalog, in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.ownership.claims import Ownership
+from roadlake.lake.ownership.outdated import snapshot_at
 from roadlake.lake.storage.base import Storage
 
 ABANDONED_AFTER_MS = 6 * HOUR_MS
@@ -161,7 +162,7 @@ class Lake:
             self.give_up(tx, tx.scalars(abandoned).all())
             # A rebuild needs every file that the last snapshot lists, and those written since.
             # The grace also covers a commit that was under way as the snapshot began.
-            limit = min(now, int(get_fact(tx, "snapshot_at") or 0)) - READER_GRACE_MS
+            limit = min(now, snapshot_at(tx)) - READER_GRACE_MS
             unused = tx.execute(
                 sa.select(files.c.id, files.c.path).where(
                     files.c.state == "dropped", files.c.state_since < limit

@@ -17,7 +17,7 @@ from roadlake.lake.catalog.database import Catalog, get_fact, insert_rows, set_f
 from roadlake.lake.catalog.migrations import all_tables
 from roadlake.lake.catalog.schema import facts
 from roadlake.lake.files import Lake, new_slot
-from roadlake.lake.ownership.outdated import SNAPSHOT_FOLDER
+from roadlake.lake.ownership.outdated import SNAPSHOT_FOLDER, snapshot_at
 from roadlake.lake.ownership.owner import CATALOG_FACT
 
 _ROWS_AT_ONCE = 10_000
@@ -46,7 +46,7 @@ def take_snapshot(lake: Lake) -> None:
 
 def last_snapshot_ms(lake: Lake) -> int:
     with lake.catalog.read() as tx:
-        return int(get_fact(tx, "snapshot_at") or 0)
+        return snapshot_at(tx)
 
 
 def restore_snapshot(lake: Lake, target: sa.Connection) -> bool:

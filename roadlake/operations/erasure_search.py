@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from roadlake.archive.committing import commit, new_batch
+from roadlake.archive.committing import replace_file
 from roadlake.archive.erased import Erased
 from roadlake.archive.erasure_progress import count_removed
 from roadlake.archive.formats import read_checked, read_table
@@ -180,15 +180,14 @@ class ErasureSearch:
             return None
         if file.kind in ARCHIVED:
             layer = self._layer(file.owner)
-            batch = new_batch(layer, archived_at=file.archived_at, drops=[file.id])
             entries = entries_of(layer, file.id)
             if file.kind == "records" and not entries:
                 with lake.catalog.read() as tx:
                     if tx.execute(files.select().filter_by(id=file.id).where(is_live)).first():
                         raise DamagedFileError(lake.storage.uri(file.path), "the index lacks it")
                 raise ConflictError("Another writer replaced the file first.")
-            commit(layer, batch, [(table, entries)])  # Every commit leaves erased vehicles out.
-            return [added.file.id for added in batch.adds]
+            # Every commit leaves erased vehicles out.
+            return replace_file(layer, file, [(table, entries)])
         others = np.delete(np.arange(len(table)), list(set().union(*hits.values())))
         for result_set in self.project.result_sets.all():
             if result_set.id == file.owner:

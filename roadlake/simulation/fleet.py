@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
+from roadlake.base.clock import to_ms
 from roadlake.base.fixes import FIXES, UTC_TIME
 from roadlake.errors import InputError
 from roadlake.maps.graph import RoadGraph
-from roadlake.settings.base import milliseconds
 from roadlake.simulation.journeys import Jam, Traffic, driven_share
 from roadlake.simulation.trackers import REPORT, Trackers
 
@@ -133,7 +133,7 @@ class Fleet:
 def _epoch_ms(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise InputError(f"The time {moment} has no time zone. Add one, such as Z for UTC.")
-    return milliseconds(moment - datetime.fromtimestamp(0, UTC))
+    return to_ms(moment)
 
 
 def _require(what: str, value: float, lowest: float, highest: float) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from roadlake.base.clock import to_ms
+from roadlake.base.clock import DAY_MS, to_ms
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds
@@ -32,7 +32,6 @@ _SHORTEST_PARKING_S = 180
 _LIGHT_CYCLE_S, _LIGHT_RED_S = 70, 35
 _STOP_LINE_M = 8
 _RUSH_HOURS = (8.0, 17.5)
-_DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ class Traffic:
         length_m = self._graph.segment_length_m[segments].astype(np.float64)
         free_ms = 1000 * length_m / self._free_mps[segments] * self._driver_pace[trips["vehicle"]]
         lon, _ = to_lon_lat(self._graph.point_xyz_cm[self._graph.segment_to_point[segments]])
-        solar_ms = starts_ms(free_ms) + lon / 360 * _DAY_MS
+        solar_ms = starts_ms(free_ms) + lon / 360 * DAY_MS
         delay = 1 + rush(solar_ms) * self._rush_delay[segments]
         due_ms = starts_ms(free_ms * delay)
         for jam in self._jams:
@@ -160,7 +159,7 @@ def driven_share(traversals: np.ndarray, at_ms: np.ndarray | int) -> np.ndarray:
 
 def rush(solar_ms: np.ndarray) -> np.ndarray:
     """From 0 on empty roads to 1 at the height of a weekday's rush hour."""
-    weekday = (solar_ms // _DAY_MS + 3) % 7  # The epoch was a Thursday.
+    weekday = (solar_ms // DAY_MS + 3) % 7  # The epoch was a Thursday.
     peaks = sum(_near_hour(solar_ms, hour, spread_h=1.0) for hour in _RUSH_HOURS)
     return peaks * np.where(weekday < 5, 1, 0.3)
 
@@ -177,5 +176,5 @@ def ends_at_light(graph: RoadGraph) -> np.ndarray:
 
 
 def _near_hour(solar_ms: np.ndarray, hour: float, spread_h: float) -> np.ndarray:
-    apart_h = (solar_ms / _DAY_MS * 24 - hour + 12) % 24 - 12
+    apart_h = (solar_ms / DAY_MS * 24 - hour + 12) % 24 - 12
     return np.exp(-0.5 * (apart_h / spread_h) ** 2)

@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from roadlake.apps.ngsi.documents import PREFIX, check_object, shown
-from roadlake.apps.ngsi.errors import UnsupportedError
+from roadlake.apps.ngsi.documents import PREFIX, UnsupportedError, check_object, shown
 from roadlake.apps.ngsi.query import parse_query
 from roadlake.apps.ngsi.store import Changes, EntityStore, Only
 from roadlake.apps.ngsi.subscriptions import Subscriptions

@@ -14,10 +14,10 @@ from roadlake.apps.ngsi.documents import (
     JSON_LD,
     MAX_BYTES,
     Document,
+    UnsupportedError,
     as_plain_json,
     parse_json,
 )
-from roadlake.apps.ngsi.errors import UnsupportedError
 from roadlake.errors import InputError
 from roadlake.lake.catalog.database import Catalog
 from roadlake.web.access import OpenProject

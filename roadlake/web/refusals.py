@@ -10,8 +10,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from roadlake.apps.ngsi.documents import PREFIX
-from roadlake.apps.ngsi.errors import AlreadyExistsError, UnsupportedError
+from roadlake.apps.ngsi.documents import PREFIX, AlreadyExistsError, UnsupportedError
 from roadlake.errors import ConflictError, InputError, NotFoundError, RoadlakeError
 from roadlake.herd.manifests import REST
 

@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from roadlake.archive.export import WRITERS
+from roadlake.archive.export import write_rows
 from roadlake.archive.rows import Rows
 
 NOON = datetime(2025, 6, 1, 12, tzinfo=UTC)
 
 
 def exported(file_format, *tables):
-    WRITERS[file_format](
-        Rows([t.schema for t in tables], lambda: iter(tables)), out := io.BytesIO()
+    write_rows(
+        Rows([t.schema for t in tables], lambda: iter(tables)), file_format, out := io.BytesIO()
     )
     return out.getvalue()
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from roadlake.archive.export import WRITERS
+from roadlake.archive.export import write_rows
 from roadlake.archive.reading import list_entries
 from roadlake.archive.rewriting import compact
 from roadlake.archive.verify import verify
@@ -158,7 +158,7 @@ def test_compaction_changes_no_query_result(new_project, broker, batches, file_f
 
     def results(rsql):
         rows = project.query("gps", rsql, original=True)
-        WRITERS["jsonl"](rows, pa.BufferOutputStream())
+        write_rows(rows, "jsonl", pa.BufferOutputStream())
         found = [filled(row) for table in rows for row in table.to_pylist()]
         return sorted(found, key=lambda row: (row["_partition"], row["_offset"]))
 

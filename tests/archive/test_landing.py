@@ -10,7 +10,7 @@ from confluent_kafka import Producer
 
 from roadlake.archive import placing
 from roadlake.archive.cells import first_day
-from roadlake.archive.export import WRITERS
+from roadlake.archive.export import write_rows
 from roadlake.archive.progress import landing_is_due, stored_progress
 from roadlake.archive.reading import list_entries
 from roadlake.archive.rewriting import compact
@@ -205,8 +205,8 @@ def test_odd_keys_headers_and_timestamps_stop_nothing(streaming, broker, topic, 
     assert table["_key"].to_pylist() == [b"\xff\0", b"", None, None]
     kept = [h and [tuple(each.values()) for each in h] for h in table["_headers"].to_pylist()]
     assert kept == [None, headers, None, headers]
-    for write in WRITERS.values():
-        write(rows, pa.BufferOutputStream())
+    for file_format in ("csv", "jsonl", "parquet"):
+        write_rows(rows, file_format, pa.BufferOutputStream())
     assert incidents(project) == []
 
 

@@ -62,9 +62,7 @@ class Courier:
         return subscription, notification
 
     def _post(self, subscription: Subscription, notification: Document) -> None:
-        from roadlake.apps.ngsi.hosts import (
-            requesting,  # Sensors ask what is due, and send nothing.
-        )
+        from roadlake.apps.ngsi.hosts import requesting  # Sensors never send.
 
         endpoint = subscription.notification.endpoint
         headers: dict[str, str] = {}

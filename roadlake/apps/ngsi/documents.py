@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from roadlake.apps.ngsi.errors import UnsupportedError
 from roadlake.errors import InputError
 
 Document = dict[str, Any]
@@ -26,6 +25,14 @@ _ENTITY_MEMBERS = ("id", "type", "@context", *_SYSTEM_TIMES)
 _ATTRIBUTE_MEMBERS = ("type", "value", "object", "observedAt", "unitCode", "datasetId")
 _URI = re.compile(r'[A-Za-z][\w+.-]{0,30}:[^\s<>"`]{1,400}')
 _NAME = re.compile(r'[^\s<>"\'=;|(),]{1,200}')
+
+
+class AlreadyExistsError(InputError):
+    """The id is taken."""
+
+
+class UnsupportedError(InputError):
+    """A part of the standard that this store leaves out."""
 
 
 def parse_json(content: bytes) -> Any:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from roadlake.apps.ngsi.documents import Document, value_of
-from roadlake.apps.ngsi.errors import UnsupportedError
+from roadlake.apps.ngsi.documents import Document, UnsupportedError, value_of
 from roadlake.errors import InputError
 
 if TYPE_CHECKING:

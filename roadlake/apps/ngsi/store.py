@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from roadlake.apps.ngsi.documents import (
     CORE_CONTEXT,
     MAX_BYTES,
+    AlreadyExistsError,
     Document,
     check_id,
     check_name,
     check_object,
     checked_attributes,
 )
-from roadlake.apps.ngsi.errors import AlreadyExistsError
 from roadlake.apps.ngsi.subscriptions import Subscription, active_subscriptions, queue_notification
 from roadlake.apps.schema import entities
 from roadlake.base.clock import iso_time

@@ -11,12 +11,13 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, Validatio
 
 from roadlake.apps.ngsi.documents import (
     CORE_CONTEXT,
+    AlreadyExistsError,
     Document,
+    UnsupportedError,
     check_id,
     check_object,
     shown,
 )
-from roadlake.apps.ngsi.errors import AlreadyExistsError, UnsupportedError
 from roadlake.apps.ngsi.query import parse_query
 from roadlake.apps.schema import notifications, subscriptions
 from roadlake.base.clock import iso_time, to_ms

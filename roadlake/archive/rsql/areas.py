@@ -1,7 +1,7 @@
 """The shapes of the spatial operators. Borders belong to a shape."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
@@ -142,11 +142,6 @@ class Polygon:
 
 
 Area = Box | Circle | Polygon
-
-
-def bounds_of(area: Area) -> tuple[float, float, float, float]:
-    """West, south, east and north."""
-    return astuple(area.box)
 
 
 def _padded(tiles: Degrees) -> Degrees:

@@ -4,32 +4,32 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from typing import Any, Literal
+
+import sqlalchemy as sa
 
 from roadlake.archive.rsql.tree import Comparison, Within, filter_error
+from roadlake.base.clock import to_ms
 from roadlake.base.tiles import Tiling
 from roadlake.errors import InputError
 
-Kind = Literal["timewindow", "tile", "string", "int", "bool"]
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # As milliseconds these fall before March 1973: they are seconds, or a year, written by mistake.
 _MISTAKEN_TIMES = range(1000, 10**11)
 
 
-class AttributeType(Protocol):
-    """How an index attribute is declared."""
+@dataclass(frozen=True)
+class Attribute:
+    """Of the index. A time window's column holds its start in epoch ms, and a tile's its id."""
 
-    @property
-    def kind(self) -> Kind: ...
-    @property
-    def window_ms(self) -> int | None: ...
-    @property
-    def tiling(self) -> Tiling | None: ...
+    column: sa.ColumnElement[Any]
+    kind: Literal["timewindow", "tile", "string", "int", "bool"]
+    window_ms: int | None = None
+    tiling: Tiling | None = None
 
 
-def attribute_literals(comparison: Comparison, attribute: AttributeType) -> list[Any]:
+def attribute_literals(comparison: Comparison, attribute: Attribute) -> list[Any]:
     """For a time window, equality gives the starts of windows and order the exact time."""
     if attribute.tiling:
         return literals(comparison, attribute.tiling.parse)
@@ -50,7 +50,7 @@ def literals(comparison: Comparison, read: Callable[[str], Any]) -> list[Any]:
         raise filter_error(comparison.position, f"{comparison.name}: {error}") from None
 
 
-def tiling_of(within: Within, attribute: AttributeType | None) -> Tiling:
+def tiling_of(within: Within, attribute: Attribute | None) -> Tiling:
     if not attribute or not attribute.tiling:
         raise filter_error(
             within.position,
@@ -99,4 +99,4 @@ def as_time_ms(text: str) -> int:
         ) from None
     if not moment.tzinfo:
         raise ValueError("the time has no zone; add Z for UTC, or an offset such as +02:00")
-    return (moment - _EPOCH) // timedelta(milliseconds=1)
+    return to_ms(moment)

@@ -1,6 +1,5 @@
 """Read the text of an RSQL filter."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ from lark import Lark, Token, Tree
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 
 from roadlake.archive.rsql.areas import Area, Box, Circle, Polygon
+from roadlake.archive.rsql.literals import as_number
 from roadlake.archive.rsql.tree import (
     AllOf,
     AnyOf,
@@ -147,8 +147,6 @@ def _text(value: Token) -> str:
 
 def _number(value: Token) -> float:
     try:
-        if math.isfinite(number := float(_text(value))):
-            return number
-    except ValueError:
-        pass
-    raise filter_error(_position(value), "expected a number, such as 41.15")
+        return float(as_number(_text(value)))
+    except ValueError as error:
+        raise filter_error(_position(value), str(error)) from None

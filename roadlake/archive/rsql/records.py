@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from roadlake.archive.rsql.areas import Degrees, Mask
 from roadlake.archive.rsql.literals import (
-    AttributeType,
+    Attribute,
     as_bool,
     as_number,
     as_time_ms,
@@ -46,7 +46,7 @@ class RecordValues(Protocol):
     """The index values of one batch. A row may be named many times, or never if it has none."""
 
     @property
-    def attributes(self) -> Mapping[str, AttributeType]: ...
+    def attributes(self) -> Mapping[str, Attribute]: ...
 
     def of(self, name: str) -> tuple[RowNumbers, pa.Array]:
         """Rows and their values: exact times (timestamps or epoch ms), tile ids, text..."""
@@ -171,7 +171,7 @@ def _with_nulls(rows: RowNumbers, column: pa.Array, count: int) -> tuple[RowNumb
     return np.r_[rows, bare], pa.concat_arrays([column, pa.nulls(len(bare), column.type)])
 
 
-def _compare(comparison: Comparison, column: pa.Array, attribute: AttributeType | None) -> Mask:
+def _compare(comparison: Comparison, column: pa.Array, attribute: Attribute | None) -> Mask:
     present = column.is_valid().to_numpy(zero_copy_only=False)
     if comparison.values and present.any():
         column, wanted = _comparable(comparison, column, attribute)
@@ -184,7 +184,7 @@ def _compare(comparison: Comparison, column: pa.Array, attribute: AttributeType 
 
 
 def _comparable(
-    comparison: Comparison, column: pa.Array, attribute: AttributeType | None
+    comparison: Comparison, column: pa.Array, attribute: Attribute | None
 ) -> tuple[pa.Array, list[Any]]:
     kind, types = column.type, pa.types
     if is_time := types.is_timestamp(kind) or types.is_date(kind):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,14 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from roadlake.archive.rsql.areas import Area, bounds_of
-from roadlake.archive.rsql.literals import Kind, attribute_literals, tiling_of
+from roadlake.archive.rsql.areas import Area
+from roadlake.archive.rsql.literals import Attribute, attribute_literals, tiling_of
 from roadlake.archive.rsql.tree import AllOf, AnyOf, Comparison, Node, Within, filter_error
 from roadlake.base.tiles import Tiling
 from roadlake.settings.base import suggestion
 
 # Up to this many tiles are tested against an area one by one; beyond, its box stands for it.
 _MOST_TILES_TESTED = 1024
-
-
-@dataclass(frozen=True)
-class Attribute:
-    """A time window's column holds its start in epoch ms, and a tile's the id of `Tiling`."""
-
-    column: sa.ColumnElement[Any]
-    kind: Kind
-    window_ms: int | None = None
-    tiling: Tiling | None = None
 
 
 def to_sql(
@@ -68,7 +58,7 @@ def _compares(comparison: Comparison, attribute: Attribute) -> sa.ColumnElement[
 
 def _covers(column: sa.ColumnElement[Any], area: Area, tiling: Tiling) -> sa.ColumnElement[bool]:
     column = sa.type_coerce(column, sa.BigInteger)
-    ranges = tiling.ranges_covering(*bounds_of(area))
+    ranges = tiling.ranges_covering(*astuple(area.box))
     if sum(last - first + 1 for first, last in ranges) > _MOST_TILES_TESTED:
         return sa.or_(*(column.between(first, last) for first, last in ranges))
     tiles = np.array([tile for first, last in ranges for tile in range(first, last + 1)])

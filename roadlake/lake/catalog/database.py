@@ -1,10 +1,9 @@
 """Connections and transactions, with the same guarantees on SQLite and PostgreSQL."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -14,25 +13,10 @@ from roadlake.errors import ServiceError
 from roadlake.lake.catalog.schema import facts
 from roadlake.lake.catalog.sqlite import SqliteCatalog
 
+if TYPE_CHECKING:
+    from roadlake.lake.catalog.postgresql import PostgresqlCatalog
+
 Item = TypeVar("Item")
-
-
-class Backend(Protocol):
-    """What differs between the databases."""
-
-    engine: sa.Engine
-    place: str
-    driver_error: type[Exception]
-
-    def bring_up_to_date(self) -> None: ...
-
-    def reading(self) -> AbstractContextManager[sa.Connection]: ...
-
-    def writing(self) -> AbstractContextManager[sa.Connection]: ...
-
-    def could_write(self, wait_s: float) -> bool: ...
-
-    def turn(self, job: str) -> AbstractContextManager[None]: ...
 
 
 class Catalog:
@@ -96,7 +80,7 @@ class Catalog:
             ) from None
 
 
-def _backend_for(location: Path | str) -> Backend:
+def _backend_for(location: Path | str) -> "SqliteCatalog | PostgresqlCatalog":
     if isinstance(location, Path):
         return SqliteCatalog(location)
     from roadlake.lake.catalog.postgresql import PostgresqlCatalog  # Its driver is slow to import.
@@ -106,9 +90,7 @@ def _backend_for(location: Path | str) -> Backend:
 
 def in_chunks(items: Sequence[Item], size: int = 500) -> Iterator[list[Item]]:
     """Databases limit the number of parameters in a statement."""
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
+    return (list(items[first : first + size]) for first in range(0, len(items), size))
 
 
 def insert_rows(tx: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:

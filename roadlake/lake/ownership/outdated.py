@@ -25,7 +25,7 @@ GoesFurther = Callable[[sa.Connection, dict[str, Any]], bool]
 def has_missed_snapshot(catalog: Catalog, storage: Storage) -> bool:
     newest = max(filter(_taken_at, storage.list(SNAPSHOT_FOLDER)), default="")
     with catalog.read() as tx:
-        if _taken_at(newest) <= _snapshot_at(tx):
+        if _taken_at(newest) <= snapshot_at(tx):
             return False
         return tx.scalar(sa.select(files.c.id).filter_by(path=newest)) is None
 
@@ -35,11 +35,11 @@ def has_missed_commit(catalog: Catalog, storage: Storage, goes_further: GoesFurt
     stored = set(storage.list(JOURNAL_FOLDER))
     with catalog.read() as tx:
         known = sa.select(files.c.path).where(files.c.path.startswith(JOURNAL_FOLDER))
-        unknown, snapshot_at = stored.difference(tx.scalars(known)), _snapshot_at(tx)
+        unknown, since = stored.difference(tx.scalars(known)), snapshot_at(tx)
         # A backup that is added to keeps journals which were swept, so an old one proves nothing
         # unless it goes further than the catalog does.
         return any(
-            batch["archived_at"] >= snapshot_at or goes_further(tx, batch)
+            batch["archived_at"] >= since or goes_further(tx, batch)
             for batch in _batches(storage, unknown)
         )
 
@@ -56,5 +56,5 @@ def _taken_at(snapshot: str) -> int:
     return int(time) if time.isdigit() else 0
 
 
-def _snapshot_at(tx: sa.Connection) -> int:
+def snapshot_at(tx: sa.Connection) -> int:
     return int(get_fact(tx, "snapshot_at") or 0)

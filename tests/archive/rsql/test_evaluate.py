@@ -9,9 +9,10 @@ import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from roadlake.archive.rsql.literals import Attribute
 from roadlake.archive.rsql.parse import parse_filter
 from roadlake.archive.rsql.records import check_names, to_mask
-from roadlake.archive.rsql.sql import Attribute, to_sql
+from roadlake.archive.rsql.sql import to_sql
 from roadlake.base.tiles import Tiling
 from roadlake.errors import InputError
 
