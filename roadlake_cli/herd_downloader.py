@@ -69,7 +69,7 @@ def herd_downloader(
     _: Annotated[bool, printing(_version, "-v", "--version", help="Print the version.")] = False,
 ) -> None:
     """Download business object data and its manifest.json, and print their folder."""
-    from roadlake.herd.client import Server
+    from roadlake.herd.client import HerdServer
     from roadlake.herd.download import download
     from roadlake.herd.manifests import read_input_manifest
     from roadlake.herd.transfer import Transport
@@ -83,11 +83,11 @@ def herd_downloader(
     transport = Transport(
         threads=min(max(threads, _THREADS[0]), _THREADS[-1]),
         timeout_s=timeout_ms / 1000 or None,
-        proxy=str(Server(*proxy).url) if proxy else None,
+        proxy=str(HerdServer(*proxy).url) if proxy else None,
         endpoint=endpoint,
         keys=_both("-a and -p", access_key, secret_key),
     )
-    server = Server(host, port, ssl == "true", username, password)
+    server = HerdServer(host, port, ssl == "true", username, password)
     done = download(read_input_manifest(manifest_path), server, local_path, transport)
     note(f"Downloaded {counted(done.files, 'file')}, {counted(done.size, 'byte')}.")
     print(done.folder)

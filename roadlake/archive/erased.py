@@ -18,7 +18,7 @@ from roadlake.archive.mentions import TELLING_LENGTH, mentioned_ids
 from roadlake.archive.placing import IMPORTED, decoded_parts, isolating
 from roadlake.archive.schema import erasures, positions, sources
 from roadlake.base.clock import DAY_MS, Period
-from roadlake.codecs.base import ERASED_HEADER, Part, Rewritten, Sightings
+from roadlake.codecs.base import ERASED_HEADER, DecodedPart, Rewritten, Sightings
 from roadlake.codecs.messages import RejectedError
 from roadlake.errors import InputError
 from roadlake.lake.catalog.database import get_fact
@@ -64,7 +64,7 @@ class Occurrences:
     #: By the id of the erasure.
     rows: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     #: Decoded records, and which of their sightings must go.
-    decoded: list[tuple[Part, np.ndarray]] = field(default_factory=list)
+    decoded: list[tuple[DecodedPart, np.ndarray]] = field(default_factory=list)
     #: What is left of each record that could not be decoded.
     undecoded: dict[int, Rewritten | None] = field(default_factory=dict)
     #: Those that also tell of other vehicles.
@@ -106,14 +106,14 @@ class Erased:
         if not self.erasures or not layer.codec.vehicle_field:
             return finding
         if not is_raw:
-            self._in_decoded(layer, Part(np.arange(len(table)), table), finding)
+            self._in_decoded(layer, DecodedPart(np.arange(len(table)), table), finding)
             return finding
 
-        def named(some: pa.Table, faults: dict[int, str], first: int) -> list[Part]:
+        def named(some: pa.Table, faults: dict[int, str], first: int) -> list[DecodedPart]:
             parts = list(decoded_parts(layer, some, faults))
             for part in parts:  # Whatever fails on a record must fail here, on that one alone.
                 layer.codec.sightings(part.table)
-            return [Part(part.rows + first, part.table) for part in parts]
+            return [DecodedPart(part.rows + first, part.table) for part in parts]
 
         faults: dict[int, str] = {}
         for part in isolating(named, table, faults):
@@ -219,7 +219,11 @@ class Erased:
         return by_hash
 
     def _in_decoded(
-        self, layer: Layer, part: Part, finding: Occurrences, sound: tuple[int, int] | None = None
+        self,
+        layer: Layer,
+        part: DecodedPart,
+        finding: Occurrences,
+        sound: tuple[int, int] | None = None,
     ) -> None:
         """Times outside `sound` are not believed."""
         named = flattened(layer.codec.vehicles(part.table))
@@ -228,7 +232,7 @@ class Erased:
         is_ours = np.any([ours for _, ours in found], axis=0)
         rows = np.unique(named.rows[is_ours])
         finding.shared.update(part.rows[np.intersect1d(named.rows[~is_ours], rows)].tolist())
-        part = Part(part.rows[rows], part.table.take(rows))
+        part = DecodedPart(part.rows[rows], part.table.take(rows))
         seen = layer.codec.sightings(part.table)
         if sound:
             ms = seen.times.cast(pa.int64())

@@ -20,7 +20,7 @@ from roadlake.archive.rewriting import entries_of
 from roadlake.archive.schema import positions
 from roadlake.archive.tracefiles.files import TraceFile
 from roadlake.archive.tracefiles.options import ReadOptions
-from roadlake.archive.tracefiles.rows import Rows
+from roadlake.archive.tracefiles.rows import FileRows
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.retry import despite_conflicts
@@ -110,14 +110,16 @@ class FileImport:
         for rows in self._new_rows(options, position):
             yield from place_in_steps(self.layer, self._records(rows, now), now, rows.problems)
 
-    def _new_rows(self, options: ReadOptions, position: sa.Row | None) -> Iterator[Rows]:
+    def _new_rows(self, options: ReadOptions, position: sa.Row | None) -> Iterator[FileRows]:
         for rows in self.file.batches(options):
             done = int(np.searchsorted(rows.numbers, position.next_offset if position else 0))
             if done < len(rows.numbers):
                 problems = {at - done: why for at, why in rows.problems.items() if at >= done}
-                yield Rows(rows.fixes[done:], rows.numbers[done:], rows.originals[done:], problems)
+                yield FileRows(
+                    rows.fixes[done:], rows.numbers[done:], rows.originals[done:], problems
+                )
 
-    def _records(self, rows: Rows, now: int) -> pa.Table:
+    def _records(self, rows: FileRows, now: int) -> pa.Table:
         count = len(rows.numbers)
         raw = [
             pa.repeat(self.source.source, count),

@@ -12,7 +12,7 @@ from roadlake.archive.index import Group, add_faults
 from roadlake.archive.layer import Layer
 from roadlake.base.failures import in_halves
 from roadlake.base.fixes import FIXES
-from roadlake.codecs.base import Part
+from roadlake.codecs.base import DecodedPart
 from roadlake.codecs.schemas import conform_table
 from roadlake.errors import RoadlakeError
 from roadlake.streams.records import RAW
@@ -83,14 +83,14 @@ def blank_table(layer: Layer) -> pa.Table:
     return parts[0].table if parts else pa.table({})
 
 
-def decoded_parts(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[Part]:
+def decoded_parts(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[DecodedPart]:
     """With the columns of an archive file. Records that cannot be decoded join `faults`."""
     raw = records.select(RAW.names)
     for part in _decode(layer, records, faults):
         table, sent = part.table, _rows(raw, part.rows)
         for field in RAW:
             table = table.append_column(field, sent[field.name])
-        yield Part(part.rows, table)
+        yield DecodedPart(part.rows, table)
 
 
 def isolating(
@@ -135,7 +135,7 @@ def _is_in_first_half(partitions: np.ndarray) -> np.ndarray:
     return early
 
 
-def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[Part]:
+def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator[DecodedPart]:
     sizes = pc.binary_length(records["_value"]).fill_null(0).to_numpy()
     add_faults(faults, np.flatnonzero(sizes == 0), "the record has no value")
     fit = np.ones(len(records), bool)
@@ -145,14 +145,16 @@ def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator
     if len(rows := np.flatnonzero(fit & imported)):
         if layer.settings.holds_single_fixes:
             fixes = _rows(records.select(FIXES.names), rows)
-            yield Part(rows, conform_table(fixes, blank_table(layer).schema))
+            yield DecodedPart(rows, conform_table(fixes, blank_table(layer).schema))
         else:
             add_faults(faults, rows, "an imported fix needs the gps or traccar codec")
     if len(rows := np.flatnonzero(fit & ~imported)):
         sent = (_rows(records[name], rows).combine_chunks() for name in ("_value", "_headers"))
         decoded = layer.codec.decode_sent(*sent)
         faults |= {int(rows[row]): reason for row, reason in decoded.rejected.items()}
-        yield from (Part(rows[part.rows], part.table) for part in decoded.parts if len(part.rows))
+        yield from (
+            DecodedPart(rows[part.rows], part.table) for part in decoded.parts if len(part.rows)
+        )
 
 
 def _rows(whole: pa.Table | pa.ChunkedArray, rows: np.ndarray) -> pa.Table | pa.ChunkedArray:

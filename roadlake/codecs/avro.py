@@ -12,7 +12,7 @@ from roadlake.codecs.frames import SCHEMA_ID_HEADER, SchemaId, header_values, re
 from roadlake.codecs.inference import Document, to_table
 from roadlake.codecs.messages import RejectedError, convert_sound, joined, read_each
 from roadlake.codecs.records import RecordCodec
-from roadlake.codecs.registry import KnownSchemas, Registry
+from roadlake.codecs.registry import KnownSchemas, SchemaRegistry
 from roadlake.codecs.schemas import merge_groups
 from roadlake.errors import SettingsError
 from roadlake.settings.codecs import FieldSettings
@@ -20,7 +20,7 @@ from roadlake.settings.codecs import FieldSettings
 
 class AvroCodec(RecordCodec):
     def __init__(
-        self, fields: FieldSettings, schema: bytes | None, registry: Registry | None
+        self, fields: FieldSettings, schema: bytes | None, registry: SchemaRegistry | None
     ) -> None:
         super().__init__(fields)
         if schema is None and registry is None:

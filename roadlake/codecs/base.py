@@ -11,7 +11,7 @@ ERASED_HEADER = "roadlake.erased"
 
 
 @dataclass(frozen=True)
-class Part:
+class DecodedPart:
     """Decoded messages that share a schema. `rows` gives their places in the batch, ascending."""
 
     rows: np.ndarray
@@ -22,7 +22,7 @@ class Part:
 class Decoded:
     """Every message of a batch is in exactly one part, or in `rejected` with its reason."""
 
-    parts: list[Part]
+    parts: list[DecodedPart]
     rejected: dict[int, str]
 
 

@@ -11,7 +11,7 @@ from roadlake.settings.plugins import load_plugin, plugin_source
 
 if TYPE_CHECKING:
     from roadlake.codecs.base import Codec
-    from roadlake.codecs.registry import Registry
+    from roadlake.codecs.registry import SchemaRegistry
 
 
 def open_codec(
@@ -72,10 +72,10 @@ def codec_fingerprint(settings: CodecSettings, project_dir: Path) -> str:
 
 def _registry(
     settings: CodecSettings, project_dir: Path, registry: RegistrySettings | None
-) -> "Registry | None":
-    from roadlake.codecs.registry import Registry
+) -> "SchemaRegistry | None":
+    from roadlake.codecs.registry import SchemaRegistry
 
-    return Registry(registry, project_dir, settings.schema_context) if registry else None
+    return SchemaRegistry(registry, project_dir, settings.schema_context) if registry else None
 
 
 def _schema(settings: CodecSettings, project_dir: Path) -> bytes:

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from roadlake.codecs.base import ERASED_HEADER, Decoded, Part
+from roadlake.codecs.base import ERASED_HEADER, Decoded, DecodedPart
 from roadlake.codecs.editing import Editable
 from roadlake.codecs.frames import header_values
 from roadlake.codecs.inference import Document, infer_table
@@ -75,7 +75,7 @@ def inferred(documents: dict[int, Document], rejected: dict[int, str]) -> Decode
     if not documents:
         return Decoded([], rejected)
     table = infer_table(list(documents.values()))
-    return Decoded([Part(np.array(list(documents)), table)], rejected)
+    return Decoded([DecodedPart(np.array(list(documents)), table)], rejected)
 
 
 def read_document(function: Callable[[bytes], Any], value: bytes) -> Document:

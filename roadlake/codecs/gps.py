@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from roadlake.base.fixes import FIXES
 from roadlake.base.times import NO_ZONE, parse_times
-from roadlake.codecs.base import Codec, Decoded, Part, Positions
-from roadlake.codecs.json_fields import FieldReader, Piece, Wanted
+from roadlake.codecs.base import Codec, Decoded, DecodedPart, Positions
+from roadlake.codecs.json_fields import FieldReader, Piece, WantedField
 from roadlake.codecs.messages import concatenated
 from roadlake.codecs.paths import steps_of
 from roadlake.codecs.values import measures, to_bool, to_float, to_int, to_text, within
@@ -42,9 +42,11 @@ class GpsCodec(Codec):
         self._extras = {"valid": (valid, "bool")} if valid else {}
         self._extras |= {name: split_extra(source) for name, source in fields.extra.items()}
         wanted = [
-            Wanted(steps_of(getattr(self._fields, name)), "id" if name == "vehicle_id" else "float")
+            WantedField(
+                steps_of(getattr(self._fields, name)), "id" if name == "vehicle_id" else "float"
+            )
             for name in _NAMES
-        ] + [Wanted(steps_of(path), kind) for path, kind in self._extras.values()]
+        ] + [WantedField(steps_of(path), kind) for path, kind in self._extras.values()]
         self._reader = FieldReader(wanted)
         extra_types = [(name, _TYPES[kind]) for name, (_, kind) in self._extras.items()]
         self._schema = pa.schema([*FIXES, *extra_types])
@@ -52,12 +54,12 @@ class GpsCodec(Codec):
 
     def decode(self, values: pa.BinaryArray) -> Decoded:
         if not len(values):
-            return Decoded([Part(np.arange(0), self._schema.empty_table())], {})
+            return Decoded([DecodedPart(np.arange(0), self._schema.empty_table())], {})
         pieces, rejected = self._reader.read(values)
         parts = [part for piece in pieces if len((part := self._convert(piece, rejected)).rows)]
         return Decoded(concatenated(parts), rejected)
 
-    def _convert(self, piece: Piece, rejected: dict[int, str]) -> Part:
+    def _convert(self, piece: Piece, rejected: dict[int, str]) -> DecodedPart:
         """The piece's sound rows; the others are added to `rejected`."""
         fields = self._fields
         vehicle, lon, lat, time, heading, speed, accuracy, *extras = piece.columns
@@ -87,7 +89,7 @@ class GpsCodec(Codec):
                 rejected.update(dict.fromkeys(piece.rows[places[sound[places]]].tolist(), reason))
                 sound[places] = False
         table = pa.table(columns, schema=self._schema)
-        return Part(piece.rows[sound], table if sound.all() else table.filter(sound))
+        return DecodedPart(piece.rows[sound], table if sound.all() else table.filter(sound))
 
     def event_times(self, table: pa.Table) -> pa.TimestampArray:
         return table["timestamp"].combine_chunks()

@@ -37,7 +37,7 @@ _read_json = json_reader(
 )
 
 
-class Wanted(NamedTuple):
+class WantedField(NamedTuple):
     """A field, and what it is for: id, string, int, float or bool."""
 
     steps: Steps
@@ -52,7 +52,7 @@ class Piece(NamedTuple):
 
 
 class FieldReader:
-    def __init__(self, wanted: list[Wanted]) -> None:
+    def __init__(self, wanted: list[WantedField]) -> None:
         self._wanted, self._shape = wanted, _Shape(wanted)
         self._decode = msgspec.json.Decoder(self._shape.type, float_hook=str).decode
 
@@ -95,7 +95,7 @@ class FieldReader:
 class _Shape:
     """What msgspec is to build at one place in a message, given the fields at or below it."""
 
-    def __init__(self, wanted: list[Wanted], depth: int = 0) -> None:
+    def __init__(self, wanted: list[WantedField], depth: int = 0) -> None:
         self._wanted, self._depth = wanted, depth
         self._members: list[_Shape] = []
         rests = [field.steps[depth:] for field in wanted]
@@ -114,7 +114,7 @@ class _Shape:
             members = [(n, m.type | None, None) for n, m in zip(keys, self._members, strict=True)]
             self.type = msgspec.defstruct("Object", members, rename=keys, gc=False)
 
-    def columns(self, values: list[Any]) -> dict[Wanted, pa.Array]:
+    def columns(self, values: list[Any]) -> dict[WantedField, pa.Array]:
         if not self._members:
             return {field: self._column(values, field) for field in self._wanted}
         if self._depth:
@@ -122,12 +122,12 @@ class _Shape:
             values = [value or blank for value in values]
         # One flat list, cut into columns, is twice as quick as asking each object for each member.
         flat: list[Any] = reduce(iadd, map(msgspec.structs.astuple, values), [])
-        columns: dict[Wanted, pa.Array] = {}
+        columns: dict[WantedField, pa.Array] = {}
         for place, member in enumerate(self._members):
             columns |= member.columns(flat[place :: len(self._members)])
         return columns
 
-    def _column(self, values: list[Any], field: Wanted) -> pa.Array:
+    def _column(self, values: list[Any], field: WantedField) -> pa.Array:
         steps = field.steps[self._depth :]
         if self.type is _NUMBERS:
             place = int(steps[0])
@@ -186,7 +186,7 @@ def _accepted(
     return np.delete(rows, refused), results
 
 
-def _column(values: Sequence[Any], field: Wanted) -> pa.Array:
+def _column(values: Sequence[Any], field: WantedField) -> pa.Array:
     with suppress(pa.ArrowTypeError):
         return pa.array(values, pa.string())
     kinds = set(map(type, values)) - {type(None)}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from roadlake.base.failures import in_halves
-from roadlake.codecs.base import Part
+from roadlake.codecs.base import DecodedPart
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 # Above the depth at which Arrow's JSON reader gives up, so that this limit alone decides.
@@ -87,13 +87,13 @@ def check_nesting(document: dict[str, Any]) -> None:
 
 def convert_sound(
     items: dict[int, T], convert: Callable[[list[T]], pa.Table], rejected: dict[int, str]
-) -> list[Part]:
+) -> list[DecodedPart]:
     """Convert items together. Those that no column can hold are added to `rejected`."""
 
-    def converted(rows: list[int]) -> list[Part]:
-        return [Part(np.array(rows), convert([items[row] for row in rows]))] if rows else []
+    def converted(rows: list[int]) -> list[DecodedPart]:
+        return [DecodedPart(np.array(rows), convert([items[row] for row in rows]))] if rows else []
 
-    def reject(rows: list[int], _: Exception) -> list[Part]:
+    def reject(rows: list[int], _: Exception) -> list[DecodedPart]:
         rejected[rows[0]] = "the message holds a value that its type forbids"
         return []
 
@@ -101,17 +101,17 @@ def convert_sound(
     return concatenated([part for parts in found for part in parts])
 
 
-def concatenated(parts: list[Part]) -> list[Part]:
+def concatenated(parts: list[DecodedPart]) -> list[DecodedPart]:
     """Parts of one schema as a single part."""
     if len(parts) < 2:
         return parts
     return [joined([part.rows for part in parts], pa.concat_tables(part.table for part in parts))]
 
 
-def joined(rows: list[np.ndarray], table: pa.Table) -> Part:
+def joined(rows: list[np.ndarray], table: pa.Table) -> DecodedPart:
     """The part for a concatenated table, put back in the order of the batch."""
     places = np.concatenate(rows)
     if np.all(places[:-1] < places[1:]):
-        return Part(places, table)
+        return DecodedPart(places, table)
     order = np.argsort(places, kind="stable")
-    return Part(places[order], table.take(order))
+    return DecodedPart(places[order], table.take(order))

@@ -8,7 +8,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 from ptars import HandlerPool
 
-from roadlake.codecs.base import Decoded, Part
+from roadlake.codecs.base import Decoded, DecodedPart
 from roadlake.codecs.editing import Editable
 from roadlake.codecs.frames import SCHEMA_ID_HEADER, header_values, is_framed, read_frame
 from roadlake.codecs.messages import RejectedError, convert_sound, read_each
@@ -60,7 +60,7 @@ class ProtobufCodec(RecordCodec):
 
     def decode_sent(self, values: pa.BinaryArray, headers: pa.Array | None) -> Decoded:
         if not len(values):
-            return Decoded([Part(np.arange(0), self._to_table([]))], {})
+            return Decoded([DecodedPart(np.arange(0), self._to_table([]))], {})
         if self._types:
             self._types.registered.forget_refusals()
         messages, rejected = read_each(values, self._read, header_values(headers, SCHEMA_ID_HEADER))

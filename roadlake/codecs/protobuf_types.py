@@ -15,16 +15,16 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from roadlake.codecs.frames import Frame, SchemaId
 from roadlake.codecs.messages import RejectedError
-from roadlake.codecs.registry import KnownSchemas, Registry
+from roadlake.codecs.registry import KnownSchemas, SchemaRegistry
 
-Names = dict[tuple[int, ...], str]
+TypeNames = dict[tuple[int, ...], str]
 
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""", re.DOTALL)
 _DECLARATIONS = re.compile(r"\bpackage\s+([\w.]+)\s*;|\bmessage\s+(\w+)\s*\{|([{}])")
 
 
 class TypeCheck:
-    def __init__(self, wanted: Descriptor, registry: Registry | None) -> None:
+    def __init__(self, wanted: Descriptor, registry: SchemaRegistry | None) -> None:
         self._name = wanted.full_name
         self._own_file = _names_in(FileDescriptorProto.FromString(wanted.file.serialized_pb))
         self.registered = KnownSchemas(partial(_registered_names, registry))
@@ -40,7 +40,7 @@ class TypeCheck:
             )
 
 
-def _registered_names(registry: Registry | None, schema_id: SchemaId) -> Names:
+def _registered_names(registry: SchemaRegistry | None, schema_id: SchemaId) -> TypeNames:
     """Empty when no registry can tell."""
     if registry is None:
         return {}
@@ -67,8 +67,8 @@ def _outline(source: str) -> FileDescriptorProto:
     return file
 
 
-def _names_in(file: FileDescriptorProto) -> Names:
-    names: Names = {}
+def _names_in(file: FileDescriptorProto) -> TypeNames:
+    names: TypeNames = {}
 
     def add(kind: DescriptorProto, indexes: tuple[int, ...], scope: str) -> None:
         names[indexes] = name = f"{scope}.{kind.name}".lstrip(".")

@@ -26,7 +26,7 @@ _REFUSALS = (400, 403, 404, 422)
 T = TypeVar("T")
 
 
-class Registry:
+class SchemaRegistry:
     def __init__(self, settings: RegistrySettings, project_dir: Path, context: str | None) -> None:
         self._url = settings.url + (f"/contexts/.{context.removeprefix('.')}" if context else "")
         self._ca_file = settings.ca_file and project_dir / settings.ca_file

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from roadlake.codecs.base import Decoded, Part, Positions
+from roadlake.codecs.base import Decoded, DecodedPart, Positions
 from roadlake.codecs.documents import inferred, read_document
 from roadlake.codecs.editing import Editable
 from roadlake.codecs.messages import read_each
@@ -41,7 +41,7 @@ class UkisCodec(RecordCodec):
         decoded = inferred(*read_each(values.take(placed), partial(read_document, _as_document)))
         faults |= {int(placed[row]): reason for row, reason in decoded.rejected.items()}
         parts = [
-            Part(placed[part.rows], with_geometry(part.table, geometries[placed[part.rows]]))
+            DecodedPart(placed[part.rows], with_geometry(part.table, geometries[placed[part.rows]]))
             for part in decoded.parts
         ]
         return Decoded(parts, faults)

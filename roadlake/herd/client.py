@@ -17,7 +17,7 @@ _FORMAT_PATH = (
 
 
 @dataclass(frozen=True)
-class Server:
+class HerdServer:
     host: str
     port: int
     ssl: bool = False
@@ -41,7 +41,7 @@ class Server:
 
 
 class HerdClient:
-    def __init__(self, server: Server, http: httpx.Client) -> None:
+    def __init__(self, server: HerdServer, http: httpx.Client) -> None:
         self._server, self._http = server, http
 
     def data(self, wanted: InputManifest) -> Document:
@@ -108,14 +108,14 @@ class HerdClient:
         return _document(server, reply)
 
 
-def refused(server: Server) -> ServiceError:
+def refused(server: HerdServer) -> ServiceError:
     return ServiceError(
         f"The registration server {server.url} refused the credentials.\n"
         "For roadlake, give the project's token with -w. For herd, give -s true, -u and -w."
     )
 
 
-def _document(server: Server, reply: httpx.Response) -> Document:
+def _document(server: HerdServer, reply: httpx.Response) -> Document:
     if reply.status_code == 401:
         raise refused(server)
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from roadlake.base.http_client import http_client
 from roadlake.errors import InputError, ServiceError
-from roadlake.herd.client import HerdClient, Server
+from roadlake.herd.client import HerdClient, HerdServer
 from roadlake.herd.from_registry import registry_source
 from roadlake.herd.manifests import (
     CHECKSUM_ATTRIBUTE,
@@ -19,7 +19,7 @@ from roadlake.herd.manifests import (
     attributes_of,
     output_manifest,
 )
-from roadlake.herd.transfer import Source, Transfer, Transport, Wanted, checked_path, filling
+from roadlake.herd.transfer import Source, Transfer, Transport, WantedFile, checked_path, filling
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Downloaded:
 
 
 def download(
-    wanted: InputManifest, server: Server, local_path: Path, transport: Transport
+    wanted: InputManifest, server: HerdServer, local_path: Path, transport: Transport
 ) -> Downloaded:
     with ExitStack() as stack:
         herd = HerdClient(server, stack.enter_context(http_client()))
@@ -65,7 +65,7 @@ def download(
 
 
 @contextmanager
-def _expecting_herd(server: Server) -> Iterator[None]:
+def _expecting_herd(server: HerdServer) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError) as error:
@@ -86,7 +86,7 @@ def _unit_of(data: Document, name: str) -> Document:
     )
 
 
-def _files_of(data: Document, unit: Document, prefix: str) -> list[Wanted]:
+def _files_of(data: Document, unit: Document, prefix: str) -> list[WantedFile]:
     attributes, files = attributes_of(data), []
     for file in unit["storageFiles"]:
         if not checked_path(file["filePath"]).startswith(f"{prefix}/"):
@@ -98,11 +98,11 @@ def _files_of(data: Document, unit: Document, prefix: str) -> list[Wanted]:
         if name == MANIFEST:
             raise InputError(f"A registered file is called {MANIFEST}, and would be overwritten.")
         checksum = attributes.get(CHECKSUM_ATTRIBUTE + name)
-        files.append(Wanted(name, file.get("fileSizeBytes"), checksum))
+        files.append(WantedFile(name, file.get("fileSizeBytes"), checksum))
     return files
 
 
-def _check_status(data: Document, files: list[Wanted]) -> None:
+def _check_status(data: Document, files: list[WantedFile]) -> None:
     if not files:
         raise InputError(
             f"Version {data['version']} is {data['status']}, so it has no files to give.\n"

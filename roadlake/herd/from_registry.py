@@ -8,12 +8,12 @@ import httpx
 
 from roadlake.base.http_client import http_client
 from roadlake.errors import ServiceError
-from roadlake.herd.client import Server, refused
-from roadlake.herd.transfer import Incoming, PassingError, Source, Transport, Wanted
+from roadlake.herd.client import HerdServer, refused
+from roadlake.herd.transfer import Incoming, PassingError, Source, Transport, WantedFile
 
 
 @contextmanager
-def registry_source(server: Server, files_path: str, transport: Transport) -> Iterator[Source]:
+def registry_source(server: HerdServer, files_path: str, transport: Transport) -> Iterator[Source]:
     options = {"timeout": transport.timeout_s, "limits": httpx.Limits(max_connections=None)}
     # The path is the server's word, so it must not be able to name another host for the token.
     folder = server.url.copy_with(path=f"/{files_path.strip('/')}/")
@@ -23,7 +23,7 @@ def registry_source(server: Server, files_path: str, transport: Transport) -> It
     ):
 
         @contextmanager
-        def fetch(file: Wanted) -> Iterator[Incoming]:
+        def fetch(file: WantedFile) -> Iterator[Incoming]:
             try:
                 with ExitStack() as stack:
                     address = f"{folder}{quote(file.name)}"
@@ -41,7 +41,7 @@ def registry_source(server: Server, files_path: str, transport: Transport) -> It
         yield fetch
 
 
-def _check(file: Wanted, reply: httpx.Response) -> None:
+def _check(file: WantedFile, reply: httpx.Response) -> None:
     answer = f"{reply.url.host} answered {reply.status_code} {reply.reason_phrase}"
     if reply.is_server_error or reply.status_code == 429:
         raise PassingError(answer)

@@ -9,7 +9,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from roadlake.errors import ServiceError
-from roadlake.herd.transfer import CHUNK_BYTES, Incoming, PassingError, Transport, Wanted
+from roadlake.herd.transfer import CHUNK_BYTES, Incoming, PassingError, Transport, WantedFile
 from roadlake.lake.storage.choose import s3_client
 from roadlake.lake.storage.s3_errors import code_of
 from roadlake.settings.storage import S3Access
@@ -29,7 +29,7 @@ class S3Source:
         self._lock = threading.Lock()
         self._client = self._connect()
 
-    def check_listing(self, files: list[Wanted]) -> None:
+    def check_listing(self, files: list[WantedFile]) -> None:
         with self._explained() as client:
             pages = client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=self._prefix
@@ -52,7 +52,7 @@ class S3Source:
                 )
 
     @contextmanager
-    def __call__(self, file: Wanted) -> Iterator[Incoming]:
+    def __call__(self, file: WantedFile) -> Iterator[Incoming]:
         with self._explained() as client:
             reply = client.get_object(Bucket=self._bucket, Key=self._prefix + file.name)
             with reply["Body"]:

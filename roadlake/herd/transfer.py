@@ -25,7 +25,7 @@ _PROGRESS_EVERY_S = 1
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedFile:
     #: Below the target folder, with no leading slash.
     name: str
     size: int | None
@@ -37,7 +37,7 @@ class Incoming(NamedTuple):
     md5: str | None = None
 
 
-Source = Callable[[Wanted], AbstractContextManager[Incoming]]
+Source = Callable[[WantedFile], AbstractContextManager[Incoming]]
 
 
 class PassingError(ServiceError):
@@ -100,7 +100,7 @@ class Transfer:
         self._stopped = threading.Event()
         self._received: dict[str, int] = {}
 
-    def run(self, files: Sequence[Wanted]) -> int:
+    def run(self, files: Sequence[WantedFile]) -> int:
         """Returns the number of bytes. The first failure stops the others."""
         self._received = dict.fromkeys((file.name for file in files), 0)
         for folder in {(self._folder / file.name).parent for file in files}:
@@ -119,7 +119,7 @@ class Transfer:
             pool.shutdown(cancel_futures=True)
         return sum(self._received.values())
 
-    def _fetch(self, file: Wanted) -> None:
+    def _fetch(self, file: WantedFile) -> None:
         try:
             attempt = partial(self._try, file)
             despite(PassingError, attempt, _TRIES, _FIRST_WAIT_S, sleep=self._stopped.wait)
@@ -129,7 +129,7 @@ class Transfer:
                 "Nothing was kept, so the same command can be run again."
             ) from None
 
-    def _try(self, file: Wanted) -> None:
+    def _try(self, file: WantedFile) -> None:
         if self._stopped.is_set():
             return
         size = 0

@@ -5,7 +5,7 @@ import shapely
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.traffic.forecast import Forecast
-from roadlake.web.vector_tiles import Lines, encode_layer
+from roadlake.web.vector_tiles import RoadLines, encode_layer
 
 #: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 was never driven.
 BAND_LIMITS = (0.75, 0.5, 0.25)
@@ -17,7 +17,7 @@ _MOST_WITH_SIDES = 12_000
 _NAMES_FROM_ZOOM = 13
 
 
-def speed_layer(lines: Lines, traffic: Forecast) -> bytes:
+def speed_layer(lines: RoadLines, traffic: Forecast) -> bytes:
     graph = traffic.profile.graph
     along = graph.road_first_segment[lines.road]
     against = graph.segment_opposite[along]
@@ -39,19 +39,19 @@ def speed_layer(lines: Lines, traffic: Forecast) -> bytes:
     )
 
 
-def change_layer(name: str, graph: RoadGraph, lines: Lines, status: np.ndarray) -> bytes:
+def change_layer(name: str, graph: RoadGraph, lines: RoadLines, status: np.ndarray) -> bytes:
     road_status = status[graph.road_first_segment[lines.road]]
     return encode_layer(name, lines, status=road_status, size=_sizes(graph, lines.road))
 
 
-def name_layer(graph: RoadGraph, lines: Lines, zoom: int) -> bytes:
+def name_layer(graph: RoadGraph, lines: RoadLines, zoom: int) -> bytes:
     """Roads of one name are joined, since most are too short for a label."""
     if zoom < _NAMES_FROM_ZOOM or not 0 < len(lines.road) <= _MOST_WITH_SIDES:
         return b""
     lines = lines.take(np.argsort(graph.road_name[lines.road], kind="stable"))
     _, first, name = np.unique(graph.road_name[lines.road], return_index=True, return_inverse=True)
     joined = shapely.line_merge(shapely.multilinestrings(lines.shapes(), indices=name))
-    lines = Lines.of(lines.road[first], joined)
+    lines = RoadLines.of(lines.road[first], joined)
     names = graph.names.take(graph.road_name[lines.road]).to_numpy(zero_copy_only=False)
     named = np.flatnonzero(names != "")
     sizes = _sizes(graph, lines.road[named])

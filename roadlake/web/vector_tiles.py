@@ -22,16 +22,16 @@ _TILES_CACHED = 128
 _MOVE_TO, _LINE_TO, _LINESTRING = 1, 2, 2
 
 
-class Lines(NamedTuple):
+class RoadLines(NamedTuple):
     """Line `i` is part of `road[i]`, and runs through `xy[bounds[i]:bounds[i + 1]]`."""
 
     road: np.ndarray
     bounds: np.ndarray
     xy: np.ndarray
 
-    def take(self, lines: np.ndarray) -> "Lines":
+    def take(self, lines: np.ndarray) -> "RoadLines":
         points, bounds = walk(self.bounds[lines], self.bounds[lines + 1] - 1)
-        return Lines(self.road[lines], bounds, self.xy[points])
+        return RoadLines(self.road[lines], bounds, self.xy[points])
 
     def shapes(self) -> np.ndarray:
         if not len(self.road):
@@ -40,7 +40,7 @@ class Lines(NamedTuple):
         return shapely.from_ragged_array(kind, self.xy.astype(np.float64), (self.bounds,))
 
     @classmethod
-    def of(cls, road: np.ndarray, shapes: np.ndarray) -> "Lines":
+    def of(cls, road: np.ndarray, shapes: np.ndarray) -> "RoadLines":
         parts, owner = shapely.get_parts(shapes, return_index=True)
         sizes = shapely.get_num_coordinates(parts)
         xy = shapely.get_coordinates(parts[sizes > 1]).round().astype(np.int32)
@@ -57,7 +57,7 @@ class RoadShapes:
     def __init__(self, graph: RoadGraph) -> None:
         self.graph = graph
         xy = to_mercator(graph.point_lon_e7 / 1e7, graph.point_lat_e7 / 1e7)
-        self._all = Lines(np.arange(len(graph.road_way)), graph.road_first_point, xy)
+        self._all = RoadLines(np.arange(len(graph.road_way)), graph.road_first_point, xy)
         self._low = np.minimum.reduceat(xy, graph.road_first_point[:-1])
         self._high = np.maximum.reduceat(xy, graph.road_first_point[:-1])
         # A road across the antimeridian would be drawn right round the world.
@@ -84,7 +84,7 @@ class RoadShapes:
     def _touching(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.flatnonzero(((self._high >= low) & (self._low <= high)).all(axis=1))
 
-    def _cut(self, z: int, x: int, y: int) -> Lines:
+    def _cut(self, z: int, x: int, y: int) -> RoadLines:
         corner, scale = np.array([x, y]) * EXTENT, EXTENT << z
         low, high = (corner - _MARGIN) / scale, (corner + EXTENT + _MARGIN) / scale
         roads = self._touching(low, high)
@@ -99,10 +99,10 @@ class RoadShapes:
         shapes[bent] = shapely.simplify(shapes[bent], _TOLERANCE, preserve_topology=False)
         out = ((self._low[roads] < low) | (self._high[roads] > high)).any(axis=1)
         shapes[out] = shapely.clip_by_rect(shapes[out], *[-_MARGIN] * 2, *[EXTENT + _MARGIN] * 2)
-        return Lines.of(roads, shapes)
+        return RoadLines.of(roads, shapes)
 
 
-def encode_layer(name: str, lines: Lines, /, **columns: np.ndarray) -> bytes:
+def encode_layer(name: str, lines: RoadLines, /, **columns: np.ndarray) -> bytes:
     """A feature for each combination of values, in ascending order. Layers can be concatenated."""
     if not len(lines.road):
         return b""
@@ -121,7 +121,7 @@ def encode_layer(name: str, lines: Lines, /, **columns: np.ndarray) -> bytes:
     return _field(3, b"".join(content))
 
 
-def _geometries(lines: Lines, firsts: np.ndarray) -> Iterable[bytes]:
+def _geometries(lines: RoadLines, firsts: np.ndarray) -> Iterable[bytes]:
     """Each line is: move to, x, y, line to, x, y, ...; positions count from the one before."""
     starts, sizes = lines.bounds[:-1], np.diff(lines.bounds)
     steps = np.diff(lines.xy, axis=0, prepend=0)

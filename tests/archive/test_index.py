@@ -9,7 +9,7 @@ from roadlake.archive.reading import list_entries
 from roadlake.archive.rewriting import compact
 from roadlake.archive.verify import verify
 from roadlake.base.clock import to_ms
-from roadlake.codecs.base import Decoded, Part
+from roadlake.codecs.base import Decoded, DecodedPart
 from roadlake.errors import InputError
 from tests.support.archive import archive, live_paths, numbered, numbers_in, set_aside
 from tests.support.projects import LAST_WEEK, gps_message
@@ -109,7 +109,7 @@ def test_a_codecs_schema_metadata_survives(streaming, broker, topic, monkeypatch
     def described(values):
         parts = decode(values).parts
         return Decoded(
-            [Part(p.rows, p.table.replace_schema_metadata({"geo": "{}"})) for p in parts], {}
+            [DecodedPart(p.rows, p.table.replace_schema_metadata({"geo": "{}"})) for p in parts], {}
         )
 
     monkeypatch.setattr(project.layer("gps").codec, "decode", described)

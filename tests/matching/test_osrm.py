@@ -15,7 +15,7 @@ from roadlake.maps.osm import read_osm
 from roadlake.matching.engine import EngineError
 from roadlake.matching.matcher import match_traces
 from roadlake.matching.osrm.engine import check_server, osrm_engine
-from roadlake.matching.osrm.steps import Step, append_steps, chunks_of
+from roadlake.matching.osrm.steps import OsrmStep, append_steps, chunks_of
 from roadlake.matching.paths import piece_nodes
 from roadlake.settings.matching import MatchingSettings
 from tests.support import roads, truth
@@ -80,7 +80,7 @@ def test_chunks_are_joined_with_no_step_twice(size, limit, agree):
         def place(anchor):
             return [anchor, 0 if agree else chunk[0]]
 
-        return [Step(a, b, place(a), place(b), [], [], 1) for a, b in pairwise(chunk.tolist())]
+        return [OsrmStep(a, b, place(a), place(b), [], [], 1) for a, b in pairwise(chunk.tolist())]
 
     chunks = chunks_of(0, size, limit)
     steps = answer(chunks[0])

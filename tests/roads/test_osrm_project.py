@@ -70,7 +70,7 @@ def test_losing_osrm_in_mid_run_loses_nothing(
 ):
     fixes = drive(town_graph).fixes
     refresh(undisturbed := on_osrm(url, town, fixes))
-    calls, match = count(), server.Server.match
+    calls, match = count(), server.OsrmServer.match
     with running_osrm(town) as doomed, monkeypatch.context() as patch:
 
         def dying(*arguments):
@@ -78,7 +78,7 @@ def test_losing_osrm_in_mid_run_loses_nothing(
                 getattr(process_of(doomed), fate)()
             return match(*arguments)
 
-        patch.setattr(server.Server, "match", dying)
+        patch.setattr(server.OsrmServer, "match", dying)
         patch.setattr(server, "_TIMEOUT_S", 2)
         patch.setattr(server, "_PROBE_TIMEOUT_S", 1)
         refresh(project := on_osrm(doomed, town, fixes, **each_catalog))

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from roadlake.base.clock import Period
 from roadlake.herd.base_map import register_map
 from roadlake.herd.cells import cells_to_describe, describe_cells
-from roadlake.herd.client import Server
+from roadlake.herd.client import HerdServer
 from roadlake.herd.days import DayRegistrar, days_to_register
 from roadlake.herd.download import download
 from roadlake.herd.manifests import InputManifest
@@ -60,7 +60,7 @@ def wanted_by(key):
 
 def fetch(port, manifest, folder, **transport):
     """In this process. Returns the output manifest and its folder."""
-    asked, server = InputManifest.model_validate(manifest), Server("127.0.0.1", port)
+    asked, server = InputManifest.model_validate(manifest), HerdServer("127.0.0.1", port)
     target = download(asked, server, folder, Transport(**transport)).folder
     return json.loads((target / "manifest.json").read_bytes()), target
 

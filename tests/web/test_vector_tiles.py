@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from roadlake.base.clock import to_ms
 from roadlake.maps.runs import run_bounds
 from roadlake.web.drawing import BOTH_AS_ONE, LEFT, RIGHT
-from roadlake.web.vector_tiles import EXTENT, Lines, RoadShapes, encode_layer
+from roadlake.web.vector_tiles import EXTENT, RoadLines, RoadShapes, encode_layer
 from tests.support.roads import Roads
 from tests.support.service import served
 from tests.support.streets import MONDAY, Streets
@@ -42,7 +42,7 @@ lines = st.lists(points, min_size=2, max_size=40, unique=True)
 @given(st.lists(st.tuples(lines, st.integers(0, 300), st.sampled_from(["a", "é"])), min_size=1))
 def test_lines_and_their_values_survive_encoding(drawn):
     shapes, numbers, texts = zip(*drawn, strict=True)
-    packed = Lines(np.arange(len(drawn)), run_bounds(list(map(len, shapes))), np.vstack(shapes))
+    packed = RoadLines(np.arange(len(drawn)), run_bounds(list(map(len, shapes))), np.vstack(shapes))
 
     tile = encode_layer("roads", packed, number=np.array(numbers), text=np.array(texts))
 

@@ -30,7 +30,7 @@ MAX_WAITING = 1000
 _DELIVERY_MEMBERS = ("status", "timesSent", "lastSuccess", "lastFailure", "lastFailureReason")
 
 # The Semantic Data Aggregator sends a single name bare.
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+NameList = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
 class _Selector(BaseModel, extra="forbid"):
@@ -45,7 +45,7 @@ class _Endpoint(BaseModel, extra="forbid"):
 
 class _Notification(BaseModel, extra="forbid"):
     endpoint: _Endpoint
-    attributes: Names = []
+    attributes: NameList = []
     format: Literal["normalized", "keyValues"] = "normalized"
 
 
@@ -54,7 +54,7 @@ class Subscription(BaseModel, extra="forbid"):
     type: Literal["Subscription"]
     notification: _Notification
     entities: list[_Selector] = []
-    watched: Names = Field([], alias="watchedAttributes")
+    watched: NameList = Field([], alias="watchedAttributes")
     q: str | None = None
     is_active: bool = Field(True, alias="isActive")
     expires_at: AwareDatetime | None = Field(None, alias="expiresAt")

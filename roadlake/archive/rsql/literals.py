@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from roadlake.archive.rsql.tree import Comparison, Within, filter_error
+from roadlake.archive.rsql.tree import ValueTest, Within, filter_error
 from roadlake.base.clock import to_ms
 from roadlake.base.tiles import Tiling
 from roadlake.errors import InputError
@@ -29,7 +29,7 @@ class Attribute:
     tiling: Tiling | None = None
 
 
-def attribute_literals(comparison: Comparison, attribute: Attribute) -> list[Any]:
+def attribute_literals(comparison: ValueTest, attribute: Attribute) -> list[Any]:
     """For a time window, equality gives the starts of windows and order the exact time."""
     if attribute.tiling:
         return literals(comparison, attribute.tiling.parse)
@@ -41,7 +41,7 @@ def attribute_literals(comparison: Comparison, attribute: Attribute) -> list[Any
     return literals(comparison, readers[attribute.kind])
 
 
-def literals(comparison: Comparison, read: Callable[[str], Any]) -> list[Any]:
+def literals(comparison: ValueTest, read: Callable[[str], Any]) -> list[Any]:
     if read is as_bool and comparison.operator not in ("in", "out"):
         raise filter_error(comparison.position, "true and false have no order; use == or !=")
     try:

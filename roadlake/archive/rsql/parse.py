@@ -14,9 +14,9 @@ from roadlake.archive.rsql.literals import as_number
 from roadlake.archive.rsql.tree import (
     AllOf,
     AnyOf,
-    Comparison,
     Node,
     Operator,
+    ValueTest,
     Within,
     filter_error,
 )
@@ -136,7 +136,7 @@ def _condition(name: Token, written: Token, values: list[Token]) -> Node:
     lists_null = len(texts) < len(values)
     if lists_null and _OPERATORS[operator] not in ("in", "out"):
         raise filter_error(position, "null has no order; write ==null or !=null")
-    return Comparison(str(name), _position(name), _OPERATORS[operator], texts, lists_null)
+    return ValueTest(str(name), _position(name), _OPERATORS[operator], texts, lists_null)
 
 
 def _text(value: Token) -> str:

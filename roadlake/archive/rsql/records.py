@@ -28,9 +28,9 @@ from roadlake.archive.rsql.literals import (
 from roadlake.archive.rsql.tree import (
     AllOf,
     AnyOf,
-    Comparison,
     Condition,
     Node,
+    ValueTest,
     Within,
     conditions,
     filter_error,
@@ -126,7 +126,7 @@ def _verdicts(
         rows = np.r_[rows, placed]
         column = pa.concat_arrays([column.cast(pa.int64()), pa.array(tiling.ids(lon, lat))])
     for condition in named:
-        if isinstance(condition, Comparison):
+        if isinstance(condition, ValueTest):
             verdicts[str(condition.position)] = _compare(condition, column, attribute)
     return rows, verdicts
 
@@ -171,7 +171,7 @@ def _with_nulls(rows: RowNumbers, column: pa.Array, count: int) -> tuple[RowNumb
     return np.r_[rows, bare], pa.concat_arrays([column, pa.nulls(len(bare), column.type)])
 
 
-def _compare(comparison: Comparison, column: pa.Array, attribute: Attribute | None) -> Mask:
+def _compare(comparison: ValueTest, column: pa.Array, attribute: Attribute | None) -> Mask:
     present = column.is_valid().to_numpy(zero_copy_only=False)
     if comparison.values and present.any():
         column, wanted = _comparable(comparison, column, attribute)
@@ -184,7 +184,7 @@ def _compare(comparison: Comparison, column: pa.Array, attribute: Attribute | No
 
 
 def _comparable(
-    comparison: Comparison, column: pa.Array, attribute: Attribute | None
+    comparison: ValueTest, column: pa.Array, attribute: Attribute | None
 ) -> tuple[pa.Array, list[Any]]:
     kind, types = column.type, pa.types
     if is_time := types.is_timestamp(kind) or types.is_date(kind):
@@ -210,7 +210,7 @@ def _comparable(
     )
 
 
-def _matches(comparison: Comparison, column: pa.Array, wanted: list[Any]) -> Mask:
+def _matches(comparison: ValueTest, column: pa.Array, wanted: list[Any]) -> Mask:
     order = _ORDERS.get(comparison.operator)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         # NumPy reads a literal at the column's precision, so 13.9 finds a float32's 13.9.

@@ -13,7 +13,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from roadlake.archive.rsql.areas import Area
 from roadlake.archive.rsql.literals import Attribute, attribute_literals, tiling_of
-from roadlake.archive.rsql.tree import AllOf, AnyOf, Comparison, Node, Within, filter_error
+from roadlake.archive.rsql.tree import AllOf, AnyOf, Node, ValueTest, Within, filter_error
 from roadlake.base.tiles import Tiling
 from roadlake.settings.base import suggestion
 
@@ -39,7 +39,7 @@ def to_sql(
     return _compares(node, attribute)
 
 
-def _compares(comparison: Comparison, attribute: Attribute) -> sa.ColumnElement[bool]:
+def _compares(comparison: ValueTest, attribute: Attribute) -> sa.ColumnElement[bool]:
     column, values = attribute.column, attribute_literals(comparison, attribute)
     if attribute.kind != "string" and not isinstance(column.type, sa.Boolean):
         column, values = sa.type_coerce(column, sa.BigInteger), [int(value) for value in values]

@@ -11,7 +11,7 @@ Operator = Literal["in", "out", "lt", "le", "gt", "ge"]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ValueTest:
     """`==` is `in` with one value, and `!=` is `out`. Values are text until a type is known."""
 
     name: str
@@ -38,12 +38,12 @@ class AnyOf:
     parts: tuple["Node", ...]
 
 
-Condition = Comparison | Within
+Condition = ValueTest | Within
 Node = Condition | AllOf | AnyOf
 
 
 def conditions(node: Node) -> Iterator[Condition]:
-    if isinstance(node, Comparison | Within):
+    if isinstance(node, ValueTest | Within):
         yield node
     else:
         for part in node.parts:

@@ -55,7 +55,7 @@ def distinct_headers(headers: list[str]) -> list[str]:
     return list(distinct)
 
 
-class Lines:
+class LineReader:
     """UTF-8 text in blocks of whole lines, each ended by a line feed."""
 
     def __init__(self, stream: IO[bytes]) -> None:

@@ -18,7 +18,7 @@ from roadlake.archive.tracefiles.chunks import (
     MAX_ROW_CHARACTERS,
     Chunk,
     FileFault,
-    Lines,
+    LineReader,
     batch_rows,
     connect,
     distinct_headers,
@@ -43,7 +43,7 @@ class _Header:
 
 
 def read_delimited(stream: IO[bytes], given: dict[str, str]) -> Iterator[Chunk]:
-    lines = Lines(stream)
+    lines = LineReader(stream)
     start = lines.take(_LINES_SEARCHED)
     header = _find_header(start, given)
     lines.put_back(start.split("\n", header.last_line)[-1])
@@ -109,7 +109,9 @@ def _find_header(start: str, given: dict[str, str]) -> _Header:
     return best
 
 
-def _blocks(lines: Lines, header: _Header) -> Iterator[tuple[list[pa.Array], dict[int, list[str]]]]:
+def _blocks(
+    lines: LineReader, header: _Header
+) -> Iterator[tuple[list[pa.Array], dict[int, list[str]]]]:
     """Columns of whole rows, and the cells of those rows that have too few or too many."""
     number, carried = header.number + 1, ""
     empty_row = header.separator * (len(header.cells) - 1)

@@ -24,7 +24,7 @@ from roadlake.archive.tracefiles.headers import NoVehicleColumn, choose_columns
 from roadlake.archive.tracefiles.jsonlines import read_json_lines
 from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.archive.tracefiles.parquet import read_parquet
-from roadlake.archive.tracefiles.rows import Layout, Rows, rows_of
+from roadlake.archive.tracefiles.rows import FileRows, Layout, rows_of
 from roadlake.base.fixes import FIXES
 from roadlake.errors import InputError, MissingFileError
 from roadlake.lake.storage.choose import open_storage
@@ -67,7 +67,7 @@ class TraceFile:
         return digest.hexdigest()
 
     def place(self, number: int) -> str:
-        """Where to find one of `Rows.numbers`, such as `fixes.csv, row 2`."""
+        """Where to find one of `FileRows.numbers`, such as `fixes.csv, row 2`."""
         return f"{self.name}, {self._format.row_word} {number}"
 
     def columns(self, options: ReadOptions) -> dict[str, str]:
@@ -76,7 +76,7 @@ class TraceFile:
             first = next(chunks, None)
             return self._layout(first, options).headers if first else {}
 
-    def batches(self, options: ReadOptions) -> Iterator[Rows]:
+    def batches(self, options: ReadOptions) -> Iterator[FileRows]:
         with self._explained(), closing(self._chunks(options)) as chunks:
             if first := next(chunks, None):
                 layout = self._layout(first, options)

@@ -14,7 +14,7 @@ from roadlake.archive.tracefiles.chunks import (
     MAX_COLUMNS,
     Chunk,
     FileFault,
-    Lines,
+    LineReader,
     connect,
     flags,
     json_objects,
@@ -30,7 +30,7 @@ _EXTRACT = """
 
 
 def read_json_lines(stream: IO[bytes], given: dict[str, str]) -> Iterator[Chunk]:
-    source, number = Lines(stream), 1
+    source, number = LineReader(stream), 1
     pointers: dict[str, str] = {}
     with connect() as database:
         while block := source.take(BATCH_ROWS):

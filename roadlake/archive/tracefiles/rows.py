@@ -28,7 +28,7 @@ _SPREADSHEET_DAYS_MS = (30_000_000, 60_000_000)
 
 
 @dataclass(frozen=True)
-class Rows:
+class FileRows:
     """`problems` is keyed by place in the batch; in `fixes` those rows keep only their vehicle."""
 
     fixes: pa.Table
@@ -54,7 +54,7 @@ class Layout:
         return pc.binary_join_element_wise(dates, as_text(times), " ")
 
 
-def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> Rows:
+def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> FileRows:
     problems = dict(chunk.problems)
 
     def report(field: str, where: np.ndarray, cause: str) -> None:
@@ -77,7 +77,7 @@ def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> Rows:
         blanked = fixes.take(pa.array(places, mask=np.isin(places, list(problems))))
         # By it, erasure finds the row in the quarantine.
         fixes = blanked.set_column(0, FIXES.field(0), fixes["vehicle_id"])
-    return Rows(fixes, chunk.numbers, chunk.originals, dict(sorted(problems.items())))
+    return FileRows(fixes, chunk.numbers, chunk.originals, dict(sorted(problems.items())))
 
 
 Report = Callable[[str, np.ndarray, str], None]

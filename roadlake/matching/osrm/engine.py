@@ -15,22 +15,22 @@ from roadlake.maps.runs import run_starts
 from roadlake.matching.engine import FAILED, EngineError, Routes, builtin_engine
 from roadlake.matching.kernels.anchors import PASSING_MS
 from roadlake.matching.kernels.records import OFF_ROAD, OUTLIER
-from roadlake.matching.osrm.lines import Lines
+from roadlake.matching.osrm.lines import LineFinder
 from roadlake.matching.osrm.routes import MovedRoadError, routes_of
 from roadlake.matching.osrm.same_map import check_map, different_map
-from roadlake.matching.osrm.server import REQUESTS_AT_ONCE, Server
-from roadlake.matching.osrm.steps import Step, append_steps, chunks_of, steps_of
+from roadlake.matching.osrm.server import REQUESTS_AT_ONCE, OsrmServer
+from roadlake.matching.osrm.steps import OsrmStep, append_steps, chunks_of, steps_of
 from roadlake.settings.matching import MatchingSettings
 
 # OSRM looks three deviations far, and maps are off by more than a good receiver is.
 _LEAST_NOISE_M = 10.0
 
-_lines_of = lru_cache(maxsize=2)(Lines)
+_lines_of = lru_cache(maxsize=2)(LineFinder)
 
 
 @dataclass(frozen=True)
 class OsrmEngine:
-    server: Server
+    server: OsrmServer
     pool: Executor
     limit: int
 
@@ -46,13 +46,13 @@ class OsrmEngine:
         reasons[left_out[_is_off_road(graph, anchors[left_out])]] = OFF_ROAD
         return routes
 
-    def _steps(self, anchors: np.ndarray) -> tuple[list[Step], np.ndarray]:
+    def _steps(self, anchors: np.ndarray) -> tuple[list[OsrmStep], np.ndarray]:
         """Also flags the anchors of each trace of which a request failed."""
         lon, lat = to_lon_lat(np.column_stack([anchors[axis] for axis in "xyz"]))
         noise_m = np.maximum(anchors["noise_m"], _LEAST_NOISE_M)
         seconds = _seconds(anchors)
 
-        def ask(chunk: np.ndarray) -> list[Step] | None:
+        def ask(chunk: np.ndarray) -> list[OsrmStep] | None:
             times = np.maximum(seconds[chunk] - seconds[chunk[0]], np.arange(len(chunk)))
             answer = self.server.match(lon[chunk], lat[chunk], times, noise_m[chunk])
             return None if answer is None else steps_of(chunk, answer)
@@ -82,7 +82,7 @@ def osrm_engine(
         raise EngineError("Keep `matching.url` until other results have replaced those of OSRM.")
     pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
     try:
-        with closing(Server(settings.url.get_secret_value())) as server:
+        with closing(OsrmServer(settings.url.get_secret_value())) as server:
             limit = server.most_positions()
             earlier_lines = _lines_of(earlier) if earlier else None
             check_map(server, pool, graph, earlier_lines)

@@ -8,7 +8,7 @@ from roadlake.maps.graph import RoadGraph
 _MIXER = np.int64(0x5851F42D4C957F2D)
 
 
-class Lines:
+class LineFinder:
     """Each line of a map, once for each direction in which it may be driven."""
 
     def __init__(self, graph: RoadGraph) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from roadlake.maps.runs import expand_runs, run_bounds
 from roadlake.matching.engine import Routes
 from roadlake.matching.kernels.records import LEG, MATCHED, OUTLIER, STOP
-from roadlake.matching.osrm.lines import Lines, locate
-from roadlake.matching.osrm.steps import Step
+from roadlake.matching.osrm.lines import LineFinder, locate
+from roadlake.matching.osrm.steps import OsrmStep
 
 _AT_NODE_M = 0.3  # OSRM rounds positions
 
@@ -26,7 +26,7 @@ class _Part(NamedTuple):
     exit_m: float
 
 
-def routes_of(lines: Lines, steps: list[Step], anchor_count: int) -> Routes:
+def routes_of(lines: LineFinder, steps: list[OsrmStep], anchor_count: int) -> Routes:
     """An anchor that no usable step begins or ends at is an outlier."""
     stops = [(OUTLIER, 0, 0, 0.0, 0.0)] * anchor_count
     legs: list[list] = []
@@ -56,7 +56,7 @@ def routes_of(lines: Lines, steps: list[Step], anchor_count: int) -> Routes:
     return routes
 
 
-def _parts(lines: Lines, steps: list[Step]) -> list[list[_Part]]:
+def _parts(lines: LineFinder, steps: list[OsrmStep]) -> list[list[_Part]]:
     """For each step its parts, or none if it drives a line that we lack."""
     graph = lines.graph
     sizes = np.array([len(step.distances_m) for step in steps], np.int64)

@@ -10,8 +10,8 @@ import numpy as np
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.matching.engine import EngineError
-from roadlake.matching.osrm.lines import Lines, first_points
-from roadlake.matching.osrm.server import Server
+from roadlake.matching.osrm.lines import LineFinder, first_points
+from roadlake.matching.osrm.server import OsrmServer
 
 _SAMPLES = 200
 _NEIGHBOURS = 5  # ways may overlap or cross
@@ -22,7 +22,9 @@ _MOST_SHARE_ABSENT, _MOST_SHARE_OF_NEW_ABSENT, _MOST_SHARE_REDRAWN = 0.05, 0.5, 
 _DISPUTED_HIGHWAYS = ("road", "service")
 
 
-def check_map(server: Server, pool: Executor, graph: RoadGraph, earlier: Lines | None) -> None:
+def check_map(
+    server: OsrmServer, pool: Executor, graph: RoadGraph, earlier: LineFinder | None
+) -> None:
     """`earlier` is a map that the server may still have, however little it differs."""
     points = _plain_lines(graph)
     found, redrawn = _ask(server, pool, graph, points)
@@ -39,7 +41,7 @@ def check_map(server: Server, pool: Executor, graph: RoadGraph, earlier: Lines |
             raise different_map(server, f"it lacks {(~found).sum()} of {len(found)} changes tried")
 
 
-def different_map(server: Server, evidence: str) -> EngineError:
+def different_map(server: OsrmServer, evidence: str) -> EngineError:
     return EngineError(
         f"{server.name} serves a different map ({evidence}), so its answers were not used. "
         "Start it on the OSM file that this map was made from."
@@ -62,7 +64,7 @@ def _sample(points: np.ndarray) -> np.ndarray:
 
 
 def _ask(
-    server: Server, pool: Executor, graph: RoadGraph, points: np.ndarray
+    server: OsrmServer, pool: Executor, graph: RoadGraph, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a sample of lines: whether the server has each, or else another in just its place."""
 
@@ -81,7 +83,7 @@ def _ask(
     return found, redrawn
 
 
-def _has(other: Lines, graph: RoadGraph, points: np.ndarray) -> np.ndarray:
+def _has(other: LineFinder, graph: RoadGraph, points: np.ndarray) -> np.ndarray:
     """Whether the other map has these lines, between the same nodes in the same places."""
     has = np.zeros(len(points), bool)
     for ends in ((points, points + 1), (points + 1, points)):

@@ -33,7 +33,7 @@ class _PassingError(Exception):
     """The next request may be answered."""
 
 
-class Server:
+class OsrmServer:
     """Safe to share among threads. Once it seems to be down, every request fails at once."""
 
     def __init__(self, url: str) -> None:

@@ -9,7 +9,7 @@ from roadlake.matching.osrm.server import Answer
 _MOST_OVERLAP = 16
 
 
-class Step(NamedTuple):
+class OsrmStep(NamedTuple):
     """OSRM's way from one anchor to a later one. It begins and ends between two of its `nodes`."""
 
     start: int
@@ -30,7 +30,7 @@ def chunks_of(first: int, end: int, limit: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + limit, end)) for start in starts]
 
 
-def steps_of(chunk: np.ndarray, answer: Answer) -> list[Step]:
+def steps_of(chunk: np.ndarray, answer: Answer) -> list[OsrmStep]:
     waypoints = {
         (point["matchings_index"], point["waypoint_index"]): (anchor, point["location"])
         for anchor, point in zip(chunk.tolist(), answer.get("tracepoints", ()), strict=False)
@@ -42,11 +42,13 @@ def steps_of(chunk: np.ndarray, answer: Answer) -> list[Step]:
             start, end = waypoints.get((number, place)), waypoints.get((number, place + 1))
             if start and end:
                 way = leg["annotation"]["nodes"], leg["annotation"]["distance"]
-                steps.append(Step(start[0], end[0], start[1], end[1], *way, matching["confidence"]))
+                steps.append(
+                    OsrmStep(start[0], end[0], start[1], end[1], *way, matching["confidence"])
+                )
     return steps
 
 
-def append_steps(steps: list[Step], later: list[Step], overlap: range) -> None:
+def append_steps(steps: list[OsrmStep], later: list[OsrmStep], overlap: range) -> None:
     """Change over where both answers put an anchor in the same place, or else leave a break.
 
     Either is least sure at its own edge, so the middle of the overlap is best.

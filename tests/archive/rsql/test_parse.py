@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from roadlake.archive.rsql.areas import Box, Circle
 from roadlake.archive.rsql.parse import parse_filter
-from roadlake.archive.rsql.tree import AllOf, Comparison
+from roadlake.archive.rsql.tree import AllOf, ValueTest
 from roadlake.errors import InputError
 
 
 def outline(node):
-    if isinstance(node, Comparison):
+    if isinstance(node, ValueTest):
         return " ".join([node.name, node.operator, *node.values, *["<null>"] * node.lists_null])
     return ("and" if isinstance(node, AllOf) else "or", *map(outline, node.parts))
 
