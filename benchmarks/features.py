@@ -18,11 +18,10 @@ import psutil
 import psycopg2
 import shapely
 
-from roadlake.archive.batch import Source
-from roadlake.archive.progress import Position, Progress
-from roadlake.features.backlog import BATCH_ROWS
 from roadlake.features.topic_tables import TopicTables
 from roadlake.settings.features import HandlerSettings
+from roadlake.streams.progress import Position, Progress, Source
+from roadlake.streams.records import SMALL_BATCH_ROWS
 from tests.support.features import as_records, sql
 from tests.support.postgres import running_postgres
 
@@ -83,8 +82,8 @@ def roadlake(url, records):
         table_name="floods", metafield_map={"batch": "batch"}, on_conflict="do update"
     )
     with closing(TopicTables(url, "group", "floods", [handler])) as tables:
-        for first in range(0, len(records), BATCH_ROWS):
-            batch = records.slice(first, BATCH_ROWS)
+        for first in range(0, len(records), SMALL_BATCH_ROWS):
+            batch = records.slice(first, SMALL_BATCH_ROWS)
             tables.take(
                 batch,
                 Progress(Source("kafka:floods:1", "floods"), {0: Position(first + len(batch))}),

@@ -93,7 +93,7 @@ def _dump(
 ) -> None:
     """Write a topic's features as a GeoJSON FeatureCollection, until Ctrl-C."""
     from roadlake.features.dump import dumping_to
-    from roadlake.features.following import Follower, check_broker, follow
+    from roadlake.streams.following import Follower, check_broker, follow
     from roadlake.streams.kafka import Kafka
 
     _start_logging(loglevel, logging.StreamHandler(sys.stderr))
@@ -106,8 +106,8 @@ def _dump(
         follower = Follower(kafka, topic, group_id, dump, uninterrupted=_stops_held)
         follow([follower], is_stopped)
     if follower and follower.uncommitted:
-        left = follower.uncommitted.items()
-        places = ", ".join(f"{at.offset} of partition {partition}" for partition, at in left)
+        left = follower.uncommitted.starts.items()
+        places = ", ".join(f"{offset} of partition {partition}" for partition, offset in left)
         raise ServiceError(
             f"The group {group_id!r} did not take the dump's last offsets, so the next dump will "
             f"repeat features.\nThis one is whole up to offset {places}."
@@ -129,10 +129,10 @@ def _load(
     _: PrintVersion = False,
 ) -> None:
     """Load the features of Kafka topics into PostGIS tables, each once, until Ctrl-C."""
-    from roadlake.features.following import Follower, check_broker, follow
     from roadlake.features.topic_tables import TopicTables
     from roadlake.settings.features import ConsumerSettings
     from roadlake.settings.project import read_settings
+    from roadlake.streams.following import Follower, check_broker, follow
     from roadlake.streams.kafka import Kafka
 
     if not cfg_file.is_file():

@@ -11,28 +11,28 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from roadlake.apps.application import Batch, load_application
 from roadlake.apps.embedded import crash_report
-from roadlake.apps.reading import SteadyReader
 from roadlake.apps.schema import embedded
-from roadlake.archive.bookmarks import bookmark_of, progress_at
-from roadlake.archive.progress import Progress
-from roadlake.archive.resuming import despite_changes, resume
 from roadlake.base.retry import despite
 from roadlake.errors import ConflictError, InputError, ServiceError
 from roadlake.lake.catalog.database import Catalog
+from roadlake.streams.consuming import consume, despite_changes
 from roadlake.streams.kafka import Kafka
-from roadlake.streams.reader import Reader
+from roadlake.streams.progress import Progress
+from roadlake.streams.reader import Fetched, Reader
+from roadlake.streams.records import SMALL_BATCH_ROWS, in_stream_order
+from roadlake.streams.side_by_side import side_by_side
 from roadlake.streams.topic import MissingTopicError, check_unchanged, describe_topic
 from roadlake.streams.writer import SoleWriter, Writer
 
 log = logging.getLogger(__name__)
 
-BATCH_ROWS = 20_000
 MAX_STATE_BYTES = 64 << 20
 MAX_RESULT_BYTES = 900_000
 
@@ -50,7 +50,7 @@ _unfinished = sa.select(
 class Batches:
     catalog: Catalog
     kafka: Kafka
-    batch_rows: int = BATCH_ROWS
+    batch_rows: int = SMALL_BATCH_ROWS
 
     def are_due(self) -> bool:
         """Compares the topics' watermarks with the catalog, and consumes nothing."""
@@ -82,10 +82,10 @@ class Batches:
                 self._check_output(job)
         except ServiceError:
             return not job.problem  # One run records it. The next waits until it is mended.
-        if job.problem or job.has_outbox or job.progress is None or self._has_timed_out(job):
+        if job.problem or job.has_outbox or self._has_timed_out(job):
             return True
-        progress = progress_at(job.progress, job.input)
-        return progress.needs_a_look(topic) or progress.lag(topic) > 0
+        progress = Progress.from_bookmark(job.progress, job.input)
+        return progress is None or progress.is_behind(topic)
 
     def _has_timed_out(self, job: sa.Row) -> bool:
         return job.stops_at is not None and job.stops_at <= self.catalog.now_ms()
@@ -102,7 +102,7 @@ class Batches:
         try:
             self._check_output(job)
             with SoleWriter(self.kafka, job.output) as writer:
-                despite_changes(lambda: self._work(self._stored(processor), writer))
+                self._work(processor, writer)
         except (ServiceError, InputError) as error:
             log.warning("%s: %s", processor, error)
             phase = "failed" if isinstance(error, InputError) else job.phase
@@ -110,44 +110,51 @@ class Batches:
             with self.catalog.write() as tx:
                 tx.execute(same_job, {"phase": phase, "problem": str(error)})
 
-    def _work(self, job: sa.Row, writer: Writer) -> None:
+    def _work(self, processor: str, writer: Writer) -> None:
+        """The writer has fenced those before it, so the job is read only now."""
+        job = self._stored(processor)
         if job.outbox:
-            self._send(job, writer, self._unsent(job))
-        if job.phase == "running":
-            self._process(job, writer)
+            self._send(job, writer, despite_changes(lambda: self._unsent(job)))
+        if job.phase != "running":
+            return
 
-    def _process(self, job: sa.Row, writer: Writer) -> None:
-        is_last = self._has_timed_out(job)
-        stored = progress_at(job.progress, job.input) if job.progress else None
+        def stored() -> Progress | None:
+            return Progress.from_bookmark(job.progress, job.input)
+
+        def keep(fetched: Fetched, progress: Progress) -> None:
+            nonlocal job
+            job = self._commit(job, fetched, progress)
+            if job.outbox:
+                self._send(job, writer, job.outbox["results"])
+
+        until_ms = job.stops_at if self._has_timed_out(job) else None
         with Reader(self.kafka, job.input, group=f"roadlake-{job.output}") as reader:
-            progress, topic = resume(stored, reader, _FROM_THE_START)
-            skipped = dict(_with_losses(job, progress))
-            job = self._update(job, progress=bookmark_of(progress), skipped=skipped, problem=None)
-            steady = SteadyReader(reader, topic, self.batch_rows)
-            for values in steady.batches(progress, job.stops_at if is_last else None):
-                job = self._commit(job, progress, values)
-                if job.outbox:
-                    self._send(job, writer, job.outbox["results"])
-                log.info("%s: %d records to go", job.id, progress.lag(topic))
-        if is_last:
-            self._update(job, phase="finished")
+            batches = partial(side_by_side, reader, self.batch_rows, until_ms)
+            consume(reader, stored, batches, keep, _FROM_THE_START)
+        self._update(job, phase="finished" if until_ms else "running", problem=None)
 
-    def _commit(self, job: sa.Row, progress: Progress, values: list[bytes | None]) -> sa.Row:
-        batch, results = _apply(job, values, job.state, self.catalog.now_ms())
-        for reason, count in batch.skipped.items():
-            log.warning("%s: skipped %d records: %s", job.id, count, reason)
-        output = describe_topic(self.kafka, job.output)
-        outbox = {"identity": output.identity, "ends": output.ends, "results": results}
-        return self._update(
-            job,
-            progress=bookmark_of(progress),
-            state=batch.state,
-            outbox=outbox if results else None,
-            commits=job.commits + 1,
-            read=job.read + len(values),
-            written=job.written + len(results),
-            skipped=dict(_with_losses(job, progress) + batch.skipped),
-        )
+    def _commit(self, job: sa.Row, fetched: Fetched, progress: Progress) -> sa.Row:
+        lost = sum(incident.lost_offsets for incident in progress.incidents)
+        skipped = Counter(job.skipped) + Counter({"deleted by the broker unread": lost})
+        done: dict[str, Any] = {}
+        if progress.advance(fetched):
+            values = in_stream_order(fetched.take_records())["_value"].to_pylist()
+            batch, results = _apply(job, values, self.catalog.now_ms())
+            for reason, count in batch.skipped.items():
+                log.warning("%s: skipped %d records: %s", job.id, count, reason)
+            skipped += batch.skipped
+            output = describe_topic(self.kafka, job.output)
+            outbox = {"identity": output.identity, "ends": output.ends, "results": results}
+            done = {
+                "state": batch.state,
+                "outbox": outbox if results else None,
+                "commits": job.commits + 1,
+                "read": job.read + len(values),
+                "written": job.written + len(results),
+            }
+        job = self._update(job, progress=progress.bookmark(), skipped=skipped, problem=None, **done)
+        progress.note_kept(job.id)
+        return job
 
     def _send(self, job: sa.Row, writer: Writer, results: list[tuple[str, str]]) -> None:
         if results:
@@ -194,19 +201,10 @@ class Batches:
         raise ConflictError(f"The job of {job.id} has been stopped.")
 
 
-def _with_losses(job: sa.Row, progress: Progress) -> Counter[str]:
-    """The job's skipped records, and those of the incidents, which are then told."""
-    incidents, progress.incidents = progress.incidents, []
-    for incident in incidents:
-        log.warning("%s: %s", job.id, incident.message)
-    lost = sum(incident.lost_offsets for incident in incidents)
-    return Counter(job.skipped) + Counter({"deleted by the broker unread": lost})
-
-
 def _apply(
-    job: sa.Row, values: list[bytes | None], state: dict[str, Any], now_ms: int
+    job: sa.Row, values: list[bytes | None], now_ms: int
 ) -> tuple[Batch, list[tuple[str, str]]]:
-    batch = Batch([], state, now_ms)
+    batch = Batch([], job.state, now_ms)
     for value in values:
         try:
             message = json.loads(value or b"")

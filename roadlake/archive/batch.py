@@ -19,22 +19,12 @@ from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Written
+from roadlake.streams.progress import Incident, Source
 
 #: Source, partition, first offset, last offset, number of records.
 Span = tuple[str, int, int, int, int]
 
 _BLANK_ENTRY = dict.fromkeys(index_entries.c.keys())
-
-
-@dataclass(frozen=True)
-class Source:
-    source: str
-    name: str
-    identity: str = ""
-    #: The generation of the topic that this one follows.
-    closes: str | None = None
-    #: The batch that last moved each partition of that generation.
-    closes_after: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,12 +39,6 @@ class Move:
     checkpoints: list[tuple[int, str]] = field(default_factory=list)
     first_offset: int = 0
     leader_epoch: int | None = None
-
-
-@dataclass(frozen=True)
-class Incident:
-    message: str
-    lost_offsets: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from roadlake.archive.batch import Move, Source
+from roadlake.archive.batch import Move
 from roadlake.archive.committing import commit, contents_of, new_batch, replace_file
 from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
@@ -26,6 +26,7 @@ from roadlake.base.fixes import UTC_TIME
 from roadlake.base.retry import despite_conflicts
 from roadlake.errors import InputError
 from roadlake.lake.snapshots import take_snapshot
+from roadlake.streams.progress import Source
 from roadlake.streams.records import HEADERS, RAW
 
 log = logging.getLogger(__name__)

@@ -2,33 +2,37 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from roadlake.archive.batch import Incident
+from roadlake.archive.batch import Move
 from roadlake.archive.committing import commit, contents_of, new_batch
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import Placed, place, place_in_steps
-from roadlake.archive.progress import BATCH_ROWS, Progress, stored_progress
+from roadlake.archive.progress import BATCH_ROWS, stored_progress
 from roadlake.archive.repeats import without_repeats
-from roadlake.archive.resuming import (
-    PlaceLostError,
-    check_batch,
-    despite_changes,
-    new_generation,
-    resume,
-)
 from roadlake.base.clock import iso_time
+from roadlake.base.retry import despite_conflicts
 from roadlake.base.shards import WHOLE, Shard
-from roadlake.errors import ConflictError, InputError
+from roadlake.errors import InputError
+from roadlake.streams.consuming import consume
 from roadlake.streams.groups import show_offsets
 from roadlake.streams.kafka import Kafka
+from roadlake.streams.progress import Incident, Progress, new_generation
 from roadlake.streams.reader import Fetched, Reader
 from roadlake.streams.records import RAW
+from roadlake.streams.resuming import PlaceLostError, resume
 from roadlake.streams.topic import TopicState, check_unchanged, describe_topic, offsets_at
 
 log = logging.getLogger(__name__)
+
+_REMEDY = (
+    "If that is meant, say where to go on: `roadlake stream resume {} --from earliest`, or from a "
+    "time. Records that the layer has are not stored again."
+)
 
 
 @dataclass
@@ -51,14 +55,19 @@ def land(layer: Layer, kafka: Kafka, batch_rows: int = BATCH_ROWS, shard: Shard 
     """Archive all that the shard's partitions hold now. Safe to kill, and to run twice at once."""
     with layer.lake.catalog.read() as tx:
         layer.check_writable(tx)
-    landed = Landed()
+    landed, remedy = Landed(), _REMEDY.format(layer.name)
+    stored, keep = partial(stored_progress, layer), partial(_archive, layer, landed)
     with reader_of(layer, kafka) as reader:
-        while True:
-            try:
-                despite_changes(lambda: _land(layer, reader, shard, batch_rows, landed))
-                return landed
-            except ConflictError:
-                log.info("%s: another writer was first; going on from where it got to", layer.name)
+
+        def batches(progress: Progress, _: TopicState) -> Iterator[Fetched]:
+            return reader.batches(progress.source.source, progress.starts, batch_rows)
+
+        progress = despite_conflicts(
+            lambda: consume(reader, stored, batches, keep, remedy, drops_repeats=True, shard=shard)
+        )
+        if progress.positions and not layer.lake.ownership.is_copy:
+            show_offsets(reader, progress.starts)
+    return landed
 
 
 def preview(layer: Layer, kafka: Kafka, count: int) -> Placed:
@@ -108,33 +117,13 @@ def reader_of(layer: Layer, kafka: Kafka) -> Reader:
 
 def resume_layer(layer: Layer, reader: Reader) -> tuple[Progress, TopicState]:
     """Changes nothing."""
-    remedy = (
-        f"If that is meant, say where to go on: `roadlake stream resume {layer.name} --from "
-        "earliest`, or from a time. Records that the layer has are not stored again."
-    )
-    return resume(stored_progress(layer), reader, remedy, drops_repeats=True)
+    return resume(stored_progress(layer), reader, _REMEDY.format(layer.name), drops_repeats=True)
 
 
-def _land(layer: Layer, reader: Reader, shard: Shard, batch_rows: int, landed: Landed) -> None:
-    progress, topic = resume_layer(layer, reader)
-    # A beginning or an incident is committed for all partitions, by whichever shard is first.
+def _archive(layer: Layer, landed: Landed, fetched: Fetched, progress: Progress) -> None:
     if progress.has_news:
         _commit_news(layer, progress)
-    progress = progress.of(shard)
-    for fetched in reader.batches(progress.source.source, progress.starts, batch_rows):
-        # A busy topic never ends, so stop one batch past the ends that it had at the start.
-        is_last = progress.lag(topic) == 0
-        check_batch(reader, progress, topic, fetched)
-        _archive(layer, progress, topic, fetched, landed)
-        if is_last:
-            break
-    if progress.positions and not layer.lake.ownership.is_copy:
-        show_offsets(reader, progress.starts)
-
-
-def _archive(
-    layer: Layer, progress: Progress, topic: TopicState, fetched: Fetched, landed: Landed
-) -> None:
+        return
     now, left = layer.lake.catalog.now_ms(), sum(fetched.counts.values())
     for records, placed in place_in_steps(layer, fetched.take_records(), now):
         step = Fetched()
@@ -149,8 +138,7 @@ def _archive(
             commit_placed(layer, progress, {p: counts[p] for p in moved}, new, now)
             landed.count(new)
         if len(records):
-            waiting = progress.lag(topic)
-            log.info("%s: %d records archived, %d to go", layer.name, landed.rows, waiting)
+            log.info("%s: %d records archived", layer.name, landed.rows)
 
 
 def _commit_news(layer: Layer, progress: Progress) -> None:
@@ -169,12 +157,9 @@ def commit_placed(
     layer: Layer, progress: Progress, counts: dict[int, int], placed: Placed, now: int
 ) -> None:
     """Store the records, the incidents, and the position of each partition in `counts`."""
-    moves = [progress.positions[p].move(p, count) for p, count in counts.items()]
+    at = progress.positions
+    moves = [Move(p, at[p].batch, records=count, **at[p].stored()) for p, count in counts.items()]
     news = {"source": progress.source, "moves": moves, "incidents": progress.incidents}
     commit(layer, batch := new_batch(layer, archived_at=now, **news), contents_of(layer, placed))
-
-    for partition in counts:
-        progress.positions[partition] = replace(progress.positions[partition], batch=batch.id)
-    progress.incidents = []
-    for incident in batch.incidents:
-        log.warning("%s: %s", layer.name, incident.message)
+    at.update({partition: replace(at[partition], batch=batch.id) for partition in counts})
+    progress.note_kept(layer.name)

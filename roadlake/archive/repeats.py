@@ -18,13 +18,13 @@ from roadlake.archive.formats import read_checked
 from roadlake.archive.index import Group
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import Placed
-from roadlake.archive.progress import STREAMED
 from roadlake.archive.schema import index_entries, positions
 from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import FILE_ERRORS
 from roadlake.lake.catalog.database import in_chunks
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, live_files
+from roadlake.streams.progress import STREAMED
 
 _COLUMNS = ["_source", "_partition", "_offset", "_received", "_key", "_value"]
 _BYTES_AT_ONCE = 128 << 20

@@ -14,7 +14,7 @@ from roadlake.archive.landing import reader_of, resume_layer
 from roadlake.archive.layer import Layer
 from roadlake.archive.missed import Gaps
 from roadlake.archive.offset_sets import OffsetSet
-from roadlake.archive.progress import STREAMED, stored_progress
+from roadlake.archive.progress import stored_progress
 from roadlake.archive.repeats import stored_repeats
 from roadlake.archive.schema import incidents, index_entries, positions
 from roadlake.base.failures import FILE_ERRORS
@@ -22,6 +22,7 @@ from roadlake.errors import DamagedFileError, ServiceError, SettingsError
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, is_live
 from roadlake.streams.kafka import Kafka
+from roadlake.streams.progress import STREAMED
 from roadlake.streams.topic import TopicChangedError
 
 log = logging.getLogger(__name__)

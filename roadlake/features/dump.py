@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
 
-from roadlake.archive.progress import Progress
 from roadlake.codecs.ukis import as_geojson, geometries_in, read_messages
 from roadlake.codecs.ukis_geometry import WGS84, parse
+from roadlake.streams.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class GeojsonDump:
             self._out.write(self._separator + b",\n".join(lines))
             self._out.flush()
             self._separator = b",\n"
-        self._progress = deepcopy(progress)
+        self._progress = Progress(progress.source, dict(progress.positions))
 
 
 @contextmanager

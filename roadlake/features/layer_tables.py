@@ -10,13 +10,13 @@ import psycopg
 import pyarrow as pa
 from psycopg import sql
 
+from roadlake.archive.backlog import LogPosition, LogPositions, archived, due, read_between
 from roadlake.archive.erasure_progress import finished_erasures
 from roadlake.archive.layer import Layer
 from roadlake.archive.totals import totals
 from roadlake.base.postgres.connection import connect, transaction
 from roadlake.base.retry import despite_conflicts
 from roadlake.errors import SettingsError
-from roadlake.features.backlog import LogPosition, LogPositions, archived, due, read_between
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
 from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
 from roadlake.lake.ownership import project_ids

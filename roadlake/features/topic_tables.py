@@ -6,13 +6,12 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from roadlake.archive.bookmarks import bookmark_of, progress_at
-from roadlake.archive.progress import Progress
 from roadlake.base.postgres.connection import connect, transaction
 from roadlake.features.ledger import OFFSETS, Bookmark, Ledger
 from roadlake.features.loader import load_batch
 from roadlake.features.tables import inspect_table
 from roadlake.settings.features import HandlerSettings
+from roadlake.streams.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +38,11 @@ class TopicTables:
 
     def progress(self) -> Progress | None:
         with self._transaction() as ledger:
-            self._bookmark = stored = ledger.bookmark()
-        return progress_at(stored, self._topic) if stored else None
+            self._bookmark = ledger.bookmark()
+        return Progress.from_bookmark(self._bookmark, self._topic)
 
     def take(self, records: pa.Table, progress: Progress) -> None:
-        moved = bookmark_of(progress)
+        moved = progress.bookmark()
         with self._transaction() as ledger:
             ledger.move(self._bookmark, moved)
             for incident in progress.incidents:

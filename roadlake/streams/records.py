@@ -2,9 +2,13 @@
 
 import hashlib
 
+import numpy as np
 import pyarrow as pa
 
 from roadlake.base.fixes import UTC_TIME
+
+#: For readers that make Python objects of each record.
+SMALL_BATCH_ROWS = 20_000
 
 HEADERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
 
@@ -19,6 +23,21 @@ RAW = pa.schema(
         ("_headers", HEADERS),
     ]
 )
+
+
+def arrivals_ms(records: pa.Table) -> np.ndarray:
+    """They never fall within a partition, where order counts for more than the senders' clocks."""
+    partitions = records["_partition"].to_numpy()
+    times = records["_received"].cast(pa.int64()).fill_null(0).to_numpy().copy()
+    for partition in np.unique(partitions):
+        rows = partitions == partition
+        times[rows] = np.maximum.accumulate(times[rows])
+    return times
+
+
+def in_stream_order(records: pa.Table) -> pa.Table:
+    """Partitions are merged by time, as when the archive is read."""
+    return records.take(np.lexsort([records["_partition"].to_numpy(), arrivals_ms(records)]))
 
 
 def fingerprint(timestamp_ms: int, key: bytes | None, value: bytes | None) -> str:

@@ -16,6 +16,7 @@ from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, to_ms
 from roadlake.lake.catalog.schema import files
 from roadlake.operations import erasure
+from roadlake.streams import consuming
 from tests.support.archive import (
     archive,
     assert_holds,
@@ -45,7 +46,7 @@ def archive_partition_again(project):
     topic = landing.describe_topic(project.kafka, stored.source.name)
     again = landing.new_generation(stored, stored.source.name, topic, stored.starts | {0: 0})
     with (
-        patch.object(landing, "resume_layer", return_value=(again, topic)),
+        patch.object(consuming, "resume", return_value=(again, topic)),
         patch.object(landing, "without_repeats", lambda _, __, placed: placed),
     ):
         landing.land(layer, project.kafka)

@@ -18,9 +18,9 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from roadlake.errors import ConflictError, ServiceError
 from roadlake.features.dump import dumping_to
-from roadlake.features.following import Follower
 from roadlake.features.topic_tables import TopicTables
 from roadlake.settings.features import HandlerSettings
+from roadlake.streams.following import Follower
 from roadlake.streams.kafka import Kafka
 from tests.support import needs
 from tests.support.archive import eventually

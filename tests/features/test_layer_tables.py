@@ -7,12 +7,12 @@ import pytest
 import shapely
 
 from platform_defs.assets.features import tables_of
+from roadlake.archive import backlog
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
 from roadlake.archive.reading import list_entries
 from roadlake.archive.rewriting import compact
 from roadlake.errors import SettingsError
-from roadlake.features import backlog
 from roadlake.features.files import VectorFile, send_features
 from tests.support import needs
 from tests.support.dagster import Daemon, catch_up
@@ -261,7 +261,7 @@ def test_only_new_files_are_read_and_compaction_repeats_nothing(pipeline, monkey
 
 
 def test_loaders_that_race_load_each_feature_once(pipeline, monkeypatch):
-    monkeypatch.setattr(backlog, "BATCH_ROWS", 10)
+    monkeypatch.setattr(backlog, "SMALL_BATCH_ROWS", 10)
     pipeline.open().archive([message(id=n) for n in range(100)], partition=None)
 
     with ThreadPoolExecutor() as pool:

@@ -1,20 +1,12 @@
-"""Where reading goes on, whatever has happened to the topic, and what was lost on the way.
-
-Every reader of a topic begins with `resume`, and passes each batch to `check_batch` before it
-keeps it.
-"""
+"""Where reading goes on, whatever has happened to the topic, and what was lost on the way."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
-from roadlake.archive.batch import Incident, Source
-from roadlake.archive.comparing import Agreement, compare
-from roadlake.archive.progress import STREAMED, Position, Progress
-from roadlake.base.retry import despite
 from roadlake.errors import ServiceError
+from roadlake.streams.comparing import Agreement, compare
 from roadlake.streams.holes import count_holes
+from roadlake.streams.progress import Incident, Position, Progress, new_generation
 from roadlake.streams.reader import Fetched, Reader
 from roadlake.streams.topic import (
     TopicChangedError,
@@ -23,8 +15,6 @@ from roadlake.streams.topic import (
     describe_topic,
     topic_config,
 )
-
-Result = TypeVar("Result")
 
 # Long enough for a broker whose metadata lags to catch up.
 _SECOND_LOOK_S = 1
@@ -35,11 +25,6 @@ class PlaceLostError(ServiceError):
 
     def __init__(self, topic: str, cause: str, remedy: str) -> None:
         super().__init__(f"The topic {topic!r} {cause}.\nNothing is lost, but it waits. {remedy}")
-
-
-def despite_changes(read: Callable[[], Result]) -> Result:
-    """Call `read` again when a new leader or retention has interrupted it."""
-    return despite(TopicChangedError, read, tries=8, first_s=0.05, longest_s=2)
 
 
 def resume(
@@ -63,25 +48,6 @@ def resume(
     if progress.has_news:
         check_unchanged(reader.kafka, reader.topic, topic, topic.ends)
     return progress, topic
-
-
-def new_generation(
-    before: Progress | None, name: str, topic: TopicState, starts: dict[int, int]
-) -> Progress:
-    source = Source(f"{STREAMED}{name}:1", name, topic.identity)
-    if before:
-        number = int(before.source.source.rpartition(":")[2]) + 1
-        source = replace(
-            source,
-            source=f"{STREAMED}{name}:{number}",
-            closes=before.source.source,
-            closes_after={p: at.batch for p, at in before.positions.items() if at.batch},
-        )
-    positions = {
-        p: Position(start, None, start, topic.ends[p], topic.leader_epochs[p])
-        for p, start in starts.items()
-    }
-    return Progress(source, positions, has_news=True)
 
 
 def check_batch(reader: Reader, progress: Progress, topic: TopicState, fetched: Fetched) -> None:
@@ -138,7 +104,8 @@ def _after(
         if (low := topic.lows[partition]) > at.next_offset:
             progress.positions[partition] = replace(at, next_offset=low)
             progress.incidents.append(_loss(name, partition, at.next_offset, low))
-    progress.has_news = bool(progress.incidents) or progress.positions != stored.positions
+    has_moved = progress.positions != stored.positions
+    progress.has_news = stored.has_news or has_moved or bool(progress.incidents)
     return progress
 
 

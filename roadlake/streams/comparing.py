@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from roadlake.archive.progress import Position
+from roadlake.streams.progress import Position
 from roadlake.streams.reader import Peeked, Reader
 from roadlake.streams.topic import TopicState, describe_topic
 

@@ -2,28 +2,27 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
 
-from roadlake.archive.bookmarks import commits_of, progress_of_group
-from roadlake.archive.progress import Progress
-from roadlake.archive.resuming import check_batch, despite_changes, resume
+from roadlake.base.retry import backoff_s
 from roadlake.errors import ConflictError, ServiceError
-from roadlake.features.backlog import BATCH_ROWS
-from roadlake.streams.groups import Committed, commit_offsets, group_offsets, show_offsets
+from roadlake.streams.consuming import consume
+from roadlake.streams.groups import commit_to_group, progress_of_group, show_offsets
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
+from roadlake.streams.progress import Progress
 from roadlake.streams.reader import Fetched, Reader
-from roadlake.streams.topic import describe_topic
+from roadlake.streams.records import SMALL_BATCH_ROWS, in_stream_order
+from roadlake.streams.topic import TopicState, describe_topic
 
 log = logging.getLogger(__name__)
 
 _IDLE_S = 1
-_LONGEST_WAIT_S = 30
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1, 30
 # After this long, a busy topic lets the others have their turn.
 _TURN_S = 10
 
@@ -51,12 +50,13 @@ class Follower:
     reconnect_after_s: float = 0
     #: Encloses the taking of a batch and its acknowledgement to the group.
     uninterrupted: Callable[[], AbstractContextManager[None]] = nullcontext
-    #: Offsets that the group must have, and has not taken yet.
-    uncommitted: dict[int, Committed] = field(default_factory=dict)
+    #: What the group must have, and has not taken yet.
+    uncommitted: Progress | None = None
 
     def __post_init__(self) -> None:
         self._reader = Reader(self.kafka, self.topic, self.group)
         self._active_at = time.monotonic()
+        self._taken = 0
 
     def close(self) -> None:
         self._reader.close()
@@ -67,59 +67,48 @@ class Follower:
         if 0 < self.reconnect_after_s < time.monotonic() - self._active_at:
             self.close()
         self._commit()
-        return despite_changes(self._read)
+        self._taken, stored = 0, self.sink.progress()
+        if stored is None or stored.is_behind(describe_topic(self.kafka, self.topic)):
+            remedy = (
+                f"Set the offsets of the group {self.group!r} to where it should go on, with "
+                f"kafka-consumer-groups --reset-offsets. Then {self.sink.reset}"
+            )
+            consume(self._reader, self._stored, self._turn, self._keep, remedy)
+        return self._taken
 
-    def _read(self) -> int:
-        stored, reader = self.sink.progress(), self._reader
-        if stored:
-            topic = describe_topic(self.kafka, self.topic)
-            if not stored.lag(topic) and not stored.needs_a_look(topic):
-                return 0
-        remedy = (
-            f"Set the offsets of the group {self.group!r} to where it should go on, with "
-            f"kafka-consumer-groups --reset-offsets. Then {self.sink.reset}"
-        )
-        progress, topic = resume(stored or self._of_group(), reader, remedy)
-        if progress.has_news or stored is None:
-            self._hand_over(Fetched(), progress)
-        taken, deadline = 0, time.monotonic() + _TURN_S
+    def _stored(self) -> Progress:
+        return self.sink.progress() or progress_of_group(self._reader)
+
+    def _turn(self, progress: Progress, topic: TopicState) -> Iterator[Fetched]:
         if not progress.lag(topic):
-            return taken
-        for fetched in reader.batches(progress.source.source, progress.starts, BATCH_ROWS):
-            check_batch(reader, progress, topic, fetched)
-            progress.advance(fetched)
-            taken += self._hand_over(fetched, progress)
+            return
+        deadline = time.monotonic() + _TURN_S
+        for batch in self._reader.batches(
+            progress.source.source, progress.starts, SMALL_BATCH_ROWS
+        ):
+            yield batch
             self._active_at = time.monotonic()
             if self._active_at > deadline:
-                break
-        return taken
+                return
+
+    def _keep(self, fetched: Fetched, progress: Progress) -> None:
+        progress.advance(fetched)
+        records = in_stream_order(fetched.take_records())
+        has_moved = fetched.next_offsets or progress.incidents
+        with self.uninterrupted():
+            self.sink.take(records, progress)
+            progress.note_kept(self.topic)
+            if has_moved and self.sink.keeps_progress:
+                show_offsets(self._reader, progress.starts)
+            elif has_moved:
+                self.uncommitted = progress
+                self._commit()
+        self._taken += len(records)
 
     def _commit(self) -> None:
         if self.uncommitted:
-            commit_offsets(self._reader, self.uncommitted)
-            self.uncommitted = {}
-
-    def _hand_over(self, fetched: Fetched, progress: Progress) -> int:
-        records = _in_stream_order(fetched.take_records())
-        with self.uninterrupted():
-            self.sink.take(records, progress)
-            incidents, progress.incidents = progress.incidents, []
-            for incident in incidents:
-                log.warning("%s", incident.message)
-            if fetched.next_offsets or incidents:
-                self._acknowledge(progress)
-        return len(records)
-
-    def _acknowledge(self, progress: Progress) -> None:
-        if self.sink.keeps_progress:
-            show_offsets(self._reader, progress.starts)
-        else:
-            self.uncommitted = commits_of(progress)
-            self._commit()
-
-    def _of_group(self) -> Progress:
-        topic = describe_topic(self.kafka, self.topic)
-        return progress_of_group(group_offsets(self._reader, topic), self.topic, topic)
+            commit_to_group(self._reader, self.uncommitted)
+            self.uncommitted = None
 
 
 def check_broker(kafka: Kafka) -> None:
@@ -143,8 +132,8 @@ def follow(followers: list[Follower], is_stopped: Callable[[], bool]) -> None:
                 except ConflictError:
                     log.info("%s: another consumer was first; going on after it", follower.topic)
                 except ServiceError as error:
-                    wait_s = min(2 ** failures[number], _LONGEST_WAIT_S)
-                    failures[number] += wait_s < _LONGEST_WAIT_S
+                    failures[number] += 1
+                    wait_s = backoff_s(failures[number], _FIRST_WAIT_S, _LONGEST_WAIT_S)
                     not_before[number] = time.monotonic() + wait_s
                     log.error("%s Trying again in %d s.", str(error).replace("\n", " "), wait_s)
                     follower.close()
@@ -153,13 +142,3 @@ def follow(followers: list[Follower], is_stopped: Callable[[], bool]) -> None:
     finally:
         for follower in followers:
             follower.close()
-
-
-def _in_stream_order(records: pa.Table) -> pa.Table:
-    """Partitions are merged by time, as when the archive is read."""
-    partitions = records["_partition"].to_numpy()
-    times = records["_received"].cast(pa.int64()).fill_null(0).to_numpy().copy()
-    for partition in np.unique(partitions):
-        rows = partitions == partition
-        times[rows] = np.maximum.accumulate(times[rows])
-    return records.take(np.lexsort([partitions, times]))

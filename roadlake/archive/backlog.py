@@ -15,11 +15,10 @@ from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import positions
 from roadlake.lake.catalog.schema import files
+from roadlake.streams.records import SMALL_BATCH_ROWS
 
 #: A source and one of its partitions.
 Log = tuple[str, int]
-
-BATCH_ROWS = 20_000
 
 _COLUMNS = ["_source", "_partition", "_offset", "_received", "_key", "_value"]
 _BATCH_BYTES = 32 << 20
@@ -76,7 +75,7 @@ def read_between(layer: Layer, starts: LogPositions, ends: LogPositions) -> Iter
         if not rows:
             return
         sources = list(dict.fromkeys(source for source, _ in ends))
-        batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES * rows // size))
+        batch_rows = max(1, min(SMALL_BATCH_ROWS, _BATCH_BYTES * rows // size))
         ordered: Any = db.sql(_IN_STREAM_ORDER, params={"sources": sources})
         yield from map(pa.table, ordered.to_arrow_reader(batch_rows))
 
