@@ -16,7 +16,7 @@ _GROUP = "roadlake.applications"
 
 
 @dataclass
-class Batch:
+class MessageBatch:
     #: JSON objects, in the order in which the broker received them.
     messages: list[dict[str, Any]]
     #: Change it in place. It is kept as JSON, and is empty at first.
@@ -31,7 +31,7 @@ class Batch:
 class Application(Protocol):
     """Made from the processor's arguments; it raises `InputError` if they are wrong."""
 
-    def process(self, batch: Batch) -> None: ...
+    def process(self, batch: MessageBatch) -> None: ...
 
 
 def load_application(name: str) -> tuple[Callable[[Mapping[str, str]], Application], str]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from roadlake.apps.application import Batch, load_application
+from roadlake.apps.application import MessageBatch, load_application
 from roadlake.apps.embedded import crash_report
 from roadlake.apps.schema import embedded
 from roadlake.base.retry import despite
@@ -203,8 +203,8 @@ class Batches:
 
 def _apply(
     job: sa.Row, values: list[bytes | None], now_ms: int
-) -> tuple[Batch, list[tuple[str, str]]]:
-    batch = Batch([], job.state, now_ms)
+) -> tuple[MessageBatch, list[tuple[str, str]]]:
+    batch = MessageBatch([], job.state, now_ms)
     for value in values:
         try:
             message = json.loads(value or b"")

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from roadlake.apps.application import Batch
+from roadlake.apps.application import MessageBatch
 from roadlake.apps.windows import Window
 from roadlake.base.clock import DAY_MS, iso_time, to_ms
 from roadlake.errors import InputError
@@ -29,7 +29,7 @@ class TrafficRate:
     def __init__(self, arguments: Mapping[str, str]) -> None:
         self._window = Window.of(arguments)
 
-    def process(self, batch: Batch) -> None:
+    def process(self, batch: MessageBatch) -> None:
         for sample, state, earlier_ms in _in_order(batch):
             if sample.ms == earlier_ms:
                 batch.skipped["a second sample of the same time"] += 1
@@ -52,13 +52,13 @@ class TrafficAverage:
             raise InputError("TrafficAverage needs the argument interval, its window's size.")
         self._window = Window.of(arguments)
 
-    def process(self, batch: Batch) -> None:
+    def process(self, batch: MessageBatch) -> None:
         for sample, state, _ in _in_order(batch):
             for ms, mean in self._window.add(state, sample.ms, sample.parts, _PARTS):
                 batch.results.append(_result("TrafficAverage", sample, ms, mean))
 
 
-def _in_order(batch: Batch) -> Iterator[tuple[_Sample, dict[str, Any], int | None]]:
+def _in_order(batch: MessageBatch) -> Iterator[tuple[_Sample, dict[str, Any], int | None]]:
     """Each usable sample, with its series' state and the time of the sample before it."""
     samples = []
     for message in batch.messages:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -166,13 +167,24 @@ def _slot(layer: Layer, batch: Batch, entries: list[dict[str, Any]]) -> Slot:
 
 
 def _key_set(entries: list[dict[str, Any]]) -> str:
-    values = [sorted(item for item in entry.items() if item[1] is not None) for entry in entries]
-    return _short_hash(repr(values))
+    listed = (_listed(sorted(entry.items())) for entry in entries)
+    return _short_hash(f"[{', '.join(listed)}]")
 
 
 def _schema_hash(schema: pa.Schema) -> str:
     # Parquet renames the child of a list, which is no change of schema.
-    return _short_hash(repr([(f.name, str(f.type).replace("<element:", "<item:")) for f in schema]))
+    types = ((field.name, str(field.type).replace("<element:", "<item:")) for field in schema)
+    return _short_hash(_listed(types))
+
+
+def _listed(pairs: Iterable[tuple[str, str | int | None]]) -> str:
+    """Catalogs hold hashes of this text, so it never changes, whatever type a number has."""
+    spelled = (
+        f"({name!r}, {value!r})" if isinstance(value, str) else f"({name!r}, {value:d})"
+        for name, value in pairs
+        if value is not None
+    )
+    return f"[{', '.join(spelled)}]"
 
 
 def _short_hash(text: str) -> str:

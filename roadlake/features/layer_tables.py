@@ -17,7 +17,7 @@ from roadlake.archive.totals import totals
 from roadlake.base.postgres.connection import connect, transaction
 from roadlake.base.retry import despite_conflicts
 from roadlake.errors import SettingsError
-from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, Loaded, take_setup_lock
+from roadlake.features.ledger import OFFSETS, Bookmark, Ledger, LoadedFeatures, take_setup_lock
 from roadlake.features.tables import MARK_COLUMN, Key, Table, find_table, has_row, inspect_table
 from roadlake.lake.ownership import project_ids
 from roadlake.settings.features import HandlerSettings
@@ -47,9 +47,9 @@ class LayerTables:
             ledger = self._ledger(connection)
             return bool(self._missing(connection) or due(self._places(ledger.bookmark()), ends))
 
-    def load(self, refill: Refill = "missing") -> Loaded:
+    def load(self, refill: Refill = "missing") -> LoadedFeatures:
         """Safe to kill, and to run twice at once."""
-        loaded = Loaded()
+        loaded = LoadedFeatures()
         self.layer.lake.ownership.confirm()
         with connect(self.url) as connection:
             with transaction(connection, self.url):
@@ -86,7 +86,9 @@ class LayerTables:
 
         return clean
 
-    def _prepare(self, connection: psycopg.Connection, refill: Refill, loaded: Loaded) -> Ledger:
+    def _prepare(
+        self, connection: psycopg.Connection, refill: Refill, loaded: LoadedFeatures
+    ) -> Ledger:
         """One transaction, so readers see the old rows until the rebuilt ones are all there."""
         # Imported here, to keep Shapely and PROJ out of the sensor.
         from roadlake.features.creating import create_table
@@ -151,7 +153,7 @@ class LayerTables:
             f"may go, run TRUNCATE {table.name.as_string()}; and backfill again."
         )
 
-    def _catch_up(self, ledger: Ledger, loaded: Loaded) -> None:
+    def _catch_up(self, ledger: Ledger, loaded: LoadedFeatures) -> None:
         from roadlake.features.loader import load_batch
 
         with transaction(ledger.connection, self.url):

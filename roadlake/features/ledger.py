@@ -43,12 +43,12 @@ CREATE TABLE IF NOT EXISTS {rejects} (
 
 
 @dataclass
-class Loaded:
+class LoadedFeatures:
     #: Messages that the handlers took, which includes those that `do nothing` skipped.
     features: int = 0
     rejected: int = 0
 
-    def add(self, other: "Loaded") -> None:
+    def add(self, other: "LoadedFeatures") -> None:
         self.features += other.features
         self.rejected += other.rejected
 

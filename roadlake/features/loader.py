@@ -1,19 +1,18 @@
 """Load a batch of records through handlers. A message goes into all their tables, or into none."""
 
-import gc
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import psycopg
 import pyarrow as pa
 
+from roadlake.base.garbage import without_cycle_collection
 from roadlake.codecs.ukis import read_messages
 from roadlake.features.creating import fit_columns
 from roadlake.features.inserts import Insert
-from roadlake.features.ledger import REJECTS, Ledger, Loaded
+from roadlake.features.ledger import REJECTS, Ledger, LoadedFeatures
 from roadlake.features.tables import inspect_table
 from roadlake.settings.features import HandlerSettings
 
@@ -31,23 +30,13 @@ _BEGIN = f"SAVEPOINT attempt; {_DEFER}"
 _KEEP = "SET CONSTRAINTS ALL IMMEDIATE; RELEASE attempt"
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A batch is a great many small objects with no cycles, which Python would scan in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
-def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.Table) -> Loaded:
+@without_cycle_collection()
+def load_batch(
+    ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.Table
+) -> LoadedFeatures:
     """`records` are in stream order. Runs in the transaction that moves the ledger's bookmark."""
     if not len(records):
-        return Loaded()
+        return LoadedFeatures()
     connection = ledger.connection
     faults: dict[int, str] = {}
     features = read_messages(records["_value"].to_pylist(), faults)
@@ -63,7 +52,7 @@ def load_batch(ledger: Ledger, handlers: Sequence[HandlerSettings], records: pa.
         ledger.set_aside(records, faults)
         # The reasons quote values, so they stay out of the log.
         log.warning("%s: set %d aside in %s.%s", ledger.loader, len(faults), ledger.schema, REJECTS)
-    return Loaded(len(records) - len(faults), len(faults))
+    return LoadedFeatures(len(records) - len(faults), len(faults))
 
 
 def _apply(

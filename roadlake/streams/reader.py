@@ -1,6 +1,5 @@
 """Read a topic from given offsets, in bounded Arrow batches."""
 
-import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import pyarrow as pa
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from roadlake.base.fixes import UTC_TIME
+from roadlake.base.garbage import without_cycle_collection
 from roadlake.errors import RoadlakeError
 from roadlake.streams.embedded import is_embedded
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
@@ -130,7 +130,7 @@ class Reader:
         """
         self._begin(starts)
         while self._unfinished:
-            with _without_cycle_collection():
+            with without_cycle_collection():
                 batch = self._fill(source, rows)
             if batch.next_offsets:
                 yield batch
@@ -260,18 +260,6 @@ class Reader:
     def _raise_failure(self) -> None:
         if self._failures:
             raise self._failures[min(self._failures)]
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Messages form no cycles, and searching them for some takes a fifth of landing's time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _peeked(message: Any) -> Peeked:

@@ -42,8 +42,8 @@ def in_stream_order(records: pa.Table) -> pa.Table:
 
 def fingerprint(timestamp_ms: int, key: bytes | None, value: bytes | None) -> str:
     """Tells whether an offset still holds the record that it held before."""
-    sent = max(timestamp_ms, -1), key, value
-    return hashlib.sha256(repr(sent).encode()).hexdigest()[:16]
+    sent = f"({max(timestamp_ms, -1):d}, {key!r}, {value!r})"  # Checkpoints pin this text.
+    return hashlib.sha256(sent.encode()).hexdigest()[:16]
 
 
 def fingerprint_at(records: pa.Table, row: int) -> str:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roadlake.apps.application import Batch
+from roadlake.apps.application import MessageBatch
 from roadlake.apps.traffic import TrafficAverage, TrafficRate
 from roadlake.errors import InputError
 
@@ -22,7 +22,7 @@ def window(kind, motion, interval):
 
 
 def run(application, messages, state=None):
-    batch = Batch(messages, {} if state is None else state, NOW_MS)
+    batch = MessageBatch(messages, {} if state is None else state, NOW_MS)
     application.process(batch)
     return batch
 
