@@ -1,5 +1,7 @@
 PYTHON ?= python3
 PYTEST = .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+# The tests start many processes, which are slow to import without bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test quick lint
 

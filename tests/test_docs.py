@@ -8,10 +8,13 @@ import pytest
 import typer
 import yaml
 
+import roadlake as api
 from roadlake.settings.project import load_settings
 from roadlake_cli.main import app
 from tests.support import needs
-from tests.support.docs import PAGES, Block, blocks, run
+from tests.support.docs import ON_PATH, PAGES, Block, blocks, command_for, run
+from tests.support.processes import free_port
+from tests.support.programs import started
 from tests.support.projects import import_file, refresh, roadlake
 
 
@@ -106,6 +109,33 @@ def test_a_pages_examples_run_in_the_readmes_project(page, fleet):
     assert examples
     for block in examples:
         run(block, fleet)
+
+
+def test_the_walk_leads_from_an_empty_folder_to_a_live_topic(tmp_path, broker):
+    broker.new_topic("gps")
+    first, *once, up, drive = blocks("docs/start.md", "sh", "yaml")
+    run(first, tmp_path)
+    folder = tmp_path / "fleet"
+    for block in once:
+        if block.language == "sh":
+            print(block.text, run(block, folder))
+        else:
+            with (folder / "roadlake.yaml").open("a") as settings:
+                settings.write(block.text.replace("localhost:9092", broker.address))
+                settings.write(f"http: {{port: {free_port()}}}\n")  # Other tests serve too.
+
+    assert len(pd.read_csv(folder / "speeds.csv")) > 100
+    with (
+        started(command_for(up), folder, tmp_path / "up.log", ON_PATH) as running,
+        started(command_for(drive), folder, tmp_path / "drive.log", ON_PATH),
+    ):
+        running.wait_for_text("Dagster UI")
+        running.wait_for(lambda: archived(folder) > 10 * 30 * 12, "live records")
+
+
+def archived(folder):
+    with api.open(folder) as project:
+        return len(project.query("gps").to_arrow())
 
 
 def test_the_documented_backup_restores_the_same_records_and_speeds(fleet):

@@ -32,7 +32,7 @@ def six_messages(request, tmp_path):
     return folder
 
 
-def test_heres_walk_through(tmp_path, broker, six_messages):
+def test_sdii_messages_are_archived_and_found_by_their_index(tmp_path, broker, six_messages):
     write_settings(tmp_path, kafka=broker.settings, layers={"sensors": SENSORS})
     roadlake(tmp_path, "stream", "put", "sdii", "--input", six_messages)
     roadlake(tmp_path, "run")

@@ -1,9 +1,4 @@
-"""Features in any order, killed at any point, give the records and speeds of a plain model.
-
-For a longer search, with other sequences:
-
-    ROADLAKE_SEQUENCES=200 ROADLAKE_SEED=1 pytest tests/mixed --timeout=0
-"""
+"""Features in any order, killed at any point, give the records and speeds of a plain model."""
 
 import os
 import shutil

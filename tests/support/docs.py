@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.needs import REPOSITORY, full_run
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in REPOSITORY.glob("docs/*.md"))]
+ON_PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,17 @@ def blocks(page, *languages):
     return [Block(kind, text, needs) for needs, kind, text in found if kind in languages]
 
 
-def run(block, folder):
-    full_run("a shell")
-    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+def command_for(block):
     interpreter = [sys.executable, "-c"] if block.language == "python" else ["bash", "-ec"]
+    return [*interpreter, block.text]
+
+
+def run(block, folder):
+    full_run("a process")
     done = subprocess.run(
-        [*interpreter, block.text],
+        command_for(block),
         cwd=folder,
-        env=os.environ | {"PATH": programs},
+        env=os.environ | ON_PATH,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

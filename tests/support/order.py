@@ -10,11 +10,15 @@ _SERVERS = {"apache", "broker", "postgres_server", "s3_endpoint"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip what needs a server or is slow")
+    parser.addoption("--quick", action="store_true", help="skip what needs a server or a program")
 
 
 def pytest_configure(config):
     needs.is_quick = config.getoption("quick")
+    if needs.is_quick:
+        from dagster import DagsterInstance  # Slow to import.
+
+        DagsterInstance.from_config = lambda *_, **__: needs.full_run("a Dagster instance")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -36,5 +40,3 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         group = "apache" if uses_apache(item) else f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-        if needs.is_quick and item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.skip("is slow"))

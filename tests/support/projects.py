@@ -23,6 +23,7 @@ from roadlake.project import Project
 from roadlake.settings.storage import S3Settings
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
+from tests.support import needs
 from tests.support.forks import forked_python
 
 ROADLAKE = str(Path(sys.executable).with_name("roadlake"))
@@ -105,6 +106,7 @@ def refresh(project):
 
 def roadlake(folder, *arguments, succeeds=True, env=None):
     """Run the command in a process of its own. No outcome may include a traceback."""
+    needs.full_run("a process")
     if env:  # Some variables are read when Python starts.
         options = {"env": os.environ | env, "capture_output": True, "text": True}
         done = subprocess.run([ROADLAKE, *map(str, arguments)], cwd=folder, **options)
@@ -117,6 +119,7 @@ def roadlake(folder, *arguments, succeeds=True, env=None):
 
 def is_killed(folder, *arguments, commit):
     """The command gets SIGKILL after that commit to the catalog, if it gets that far."""
+    needs.full_run("a process")
     done = forked_python(_DYING_COMMAND, *arguments, commit, cwd=folder)
     assert done.returncode in (0, -signal.SIGKILL), done.stderr
     return done.returncode != 0
