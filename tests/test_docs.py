@@ -118,7 +118,7 @@ def test_the_walk_leads_from_an_empty_folder_to_a_live_topic(tmp_path, broker):
     folder = tmp_path / "fleet"
     for block in once:
         if block.language == "sh":
-            print(block.text, run(block, folder))
+            run(block, folder)
         else:
             with (folder / "roadlake.yaml").open("a") as settings:
                 settings.write(block.text.replace("localhost:9092", broker.address))

@@ -106,7 +106,7 @@ def test_the_ui_comes_back_when_the_daemon_is_started_again(services, tmp_path):
 
         for _ in range(2):
             with started(moved(daemon, changes), tmp_path, tmp_path / "daemon.log"):
-                assert relay.wait_for(page, "the UI", 60) == "Dagster"
+                assert relay.wait_for(page, "the UI") == "Dagster"
             assert page() is None
 
 

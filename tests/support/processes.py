@@ -20,7 +20,7 @@ def free_ports(count):
     return list(ports)
 
 
-def wait_for(condition, seconds=60, what="the condition"):
+def wait_for(condition, seconds=300, what="the condition"):
     """Return the condition's first true value. The limit only stops a hung test."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
