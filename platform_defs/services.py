@@ -20,7 +20,7 @@ import psutil
 from platform_defs.definitions import shape_of
 from platform_defs.instance import dagster_home, open_instance
 from platform_defs.resources.sign_of_life import is_ours
-from platform_defs.sensors.dead_runs import TASK_TAG, UNFINISHED
+from platform_defs.sensors.dead_runs import TASK_TAG, unfinished_runs
 from roadlake.base.http_client import http_client
 from roadlake.base.locks import sole_lock
 from roadlake.errors import ServiceError
@@ -28,6 +28,9 @@ from roadlake.project import Project
 from roadlake.web.address import LOOPBACK
 
 log = logging.getLogger(__name__)
+
+# All that we start inherits this variable, and so is found after its parent has ended.
+_MARK = "ROADLAKE_SERVICE_OF"
 
 
 class DagsterServices:
@@ -40,7 +43,6 @@ class DagsterServices:
         self._project, self._port = project, port
         self._home = dagster_home(project)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._descendants: set[psutil.Process] = set()
         self._has_answered = False
         self.url = f"http://{LOOPBACK}:{port}"
         self.log_path = self._home / "services.log"
@@ -50,6 +52,7 @@ class DagsterServices:
             instance = stack.enter_context(open_instance(self._project))
             twice = ServiceError("`roadlake up` is running for this project already.")
             stack.enter_context(sole_lock(self._home / "services.lock", twice))
+            self._stop()  # What an `up` that was killed has left.
             if not is_free(self._port):
                 raise ServiceError(f"Port {self._port} is in use. Choose another with --port.")
             self._http = stack.enter_context(http_client(base_url=self.url, timeout=120))
@@ -85,7 +88,6 @@ class DagsterServices:
     def watch(self) -> None:
         """Call it regularly. It starts whatever does not run."""
         self._watched_at = datetime.now(UTC)
-        self._remember_descendants()
         code = ["--module-name=platform_defs", "--attribute=defs", "--location-name=roadlake"]
         code += [f"--socket={self._socket}", "--use-python-environment-entry-point"]
         self._keep("code server", "dagster", "code-server", "start", *code)
@@ -106,29 +108,24 @@ class DagsterServices:
             self._processes[name] = subprocess.Popen(
                 [sys.executable, "-m", *command, "--log-level=warning"],
                 cwd=self._home,
-                env=os.environ | ours,
+                env=os.environ | ours | {_MARK: str(self._home)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
             )
-        self._descendants.add(psutil.Process(self._processes[name].pid))
 
     def _shape(self) -> object:
         with Project(self._project.folder) as project:
             return shape_of(project)
 
-    def _remember_descendants(self) -> None:
-        """Once a parent has ended, its children can no longer be found through it."""
-        for process in list(self._descendants):
-            with suppress(psutil.NoSuchProcess):
-                self._descendants.update(process.children(recursive=True))
-        self._descendants = set(filter(_is_running, self._descendants))
-
     def _stop(self) -> None:
         """Runs need no gentle end: the engine survives being killed at any point."""
-        while self._descendants:
-            self._remember_descendants()
-            for process in self._descendants:
+        while ours := [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get(_MARK) == str(self._home)
+        ]:
+            for process in ours:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.05)
@@ -138,20 +135,10 @@ class DagsterServices:
         failed = dg.RunsFilter(
             statuses=[dg.DagsterRunStatus.FAILURE], updated_after=self._watched_at
         )
-        for run in [
-            *instance.get_runs(dg.RunsFilter(statuses=UNFINISHED)),
-            *instance.get_runs(failed),
-        ]:
+        for run in [*unfinished_runs(instance), *instance.get_runs(failed)]:
             # Those of workers and of `roadlake run` go on.
             if is_ours(run) and run.job_code_origin and TASK_TAG not in run.tags:
                 instance.report_run_canceled(run, "`roadlake up` was stopped.")
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def is_free(port: int) -> bool:

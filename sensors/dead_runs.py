@@ -16,13 +16,13 @@ SILENCE_S, SILENCE_AT_START_S = 60, 180
 
 _Status = dg.DagsterRunStatus
 _STARTING = [_Status.NOT_STARTED, _Status.STARTING]
-UNFINISHED = [_Status.QUEUED, *_STARTING, _Status.STARTED, _Status.CANCELING]
+_UNFINISHED = [_Status.QUEUED, *_STARTING, _Status.STARTED, _Status.CANCELING]
 
 
 def unfinished_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
     """Ours that are alive, or wait in Dagster's queue. The dead ones are ended."""
     alive = []
-    for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
         if not is_ours(run := record.dagster_run):
             continue
         # A sign of life updates the run, as a change of its status does.

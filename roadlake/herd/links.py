@@ -29,7 +29,5 @@ def _signer(s3: S3Settings, bucket: str) -> Any:
     if not s3.region:  # A request follows S3 to the bucket's region, but a link cannot.
         region = s3_client(s3).head_bucket(Bucket=bucket).get("BucketRegion")
         s3 = s3.model_copy(update={"region": region})
-    client = s3_client(s3)
     # Left alone, boto signs links with version 2, which newer buckets refuse.
-    client.meta.events.register_first("choose-signer.s3.GetObject", lambda **_: "s3v4-query")
-    return client
+    return s3_client(s3, signature_version="s3v4")

@@ -1,6 +1,6 @@
 """The processes of `roadlake up`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import dagster as dg
 import psutil
@@ -39,9 +39,16 @@ def test_up_keeps_a_webserver_and_a_daemon_on_one_code_server_and_ends_cleanly(
 ):
     project, port = new_project(http=(http := {"port": free_port()})), free_port()
     project.maps.add(town)
+    command = [ROADLAKE, "up", "--port", port]
 
-    with started([ROADLAKE, "up", "--port", port], project.folder, tmp_path / "log") as up:
+    with ExitStack() as stack:
+        killed = stack.enter_context(started(command, project.folder, tmp_path / "first"))
+        killed.wait_for(lambda: running(killed, "grpc"), "the code server")
+        killed.process.kill()
+        killed.process.wait()
+        up = stack.enter_context(started(command, project.folder, tmp_path / "log"))
         up.wait_for_text("Dagster UI")
+        assert killed.family() == []
         parts = "dev", "code-server", "grpc", "dagster_webserver", "dagster._daemon"
         assert [len(running(up, part)) for part in parts] == [0, 1, 1, 1, 1]
         (webserver,), (daemon,) = running(up, parts[3]), running(up, parts[4])
