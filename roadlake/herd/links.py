@@ -6,7 +6,7 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from roadlake.errors import ServiceError
-from roadlake.lake.storage.choose import s3_client
+from roadlake.lake.storage.s3_client import s3_client
 from roadlake.settings.storage import S3Settings
 
 LIFETIME_S = 300

@@ -16,7 +16,7 @@ import redis
 from confluent_kafka.admin import AdminClient
 
 from roadlake.lake.catalog.database import Catalog
-from roadlake.lake.storage.choose import s3_client
+from roadlake.lake.storage.s3_client import s3_client
 from roadlake.project import Project
 from roadlake.roads.postgis.database import check_database
 from roadlake.settings.storage import S3Settings

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from roadlake.lake.storage.choose import s3_client
+from roadlake.lake.storage.s3_client import s3_client
 from roadlake.settings.storage import S3Settings
 from tests.support import needs
 from tests.support.processes import free_port, is_listening
