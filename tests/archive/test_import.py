@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from roadlake.archive import placing
+from roadlake.archive import importing, placing
 from roadlake.archive.importing import FileImport
 from roadlake.archive.rewriting import compact, reindex, replay_quarantine
 from roadlake.archive.tracefiles.files import find_files
@@ -61,6 +61,25 @@ def test_undo_takes_one_file_out_of_compacted_ones(new_project, tmp_path, each_c
     assert_holds(project, [40, 42])
     import_file(project, first)
     assert_holds(project, [0, 1, 40, 42])
+
+
+def test_undo_follows_records_that_are_compacted_meanwhile(new_project, tmp_path, monkeypatch):
+    project, read = new_project(), importing.read_checked
+    import_file(project, first := saved(tmp_path / "a.csv", rows([0, 1])))
+    import_file(project, saved(tmp_path / "b.csv", rows([40, 42])))
+    assert compact(project.layer("gps")) == 1
+    import_file(project, saved(tmp_path / "c.csv", rows([80])))
+    compacted = []
+
+    def read_and_compact(*arguments):
+        compacted.append(compact(project.layer("gps")))
+        return read(*arguments)
+
+    monkeypatch.setattr(importing, "read_checked", read_and_compact)
+
+    assert import_of(project, first).undo() == 2
+    assert compacted == [1, 0]
+    assert_holds(project, [40, 42, 80])
 
 
 def test_a_bad_row_refuses_the_file_or_stays_set_aside_with_its_reason(new_project, tmp_path):

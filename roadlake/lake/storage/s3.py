@@ -16,6 +16,7 @@ from botocore.exceptions import (
     ResponseStreamingError,
 )
 
+from roadlake.base.retry import despite
 from roadlake.errors import MissingFileError, ServiceError
 from roadlake.lake.storage.paths import checked, folder_prefix
 from roadlake.lake.storage.s3_errors import code_of, explanation
@@ -128,14 +129,13 @@ class S3Storage:
 
     def _get(self, path: str, **options: str) -> _Piece:
         """boto tries a request again, but not a body that breaks off."""
-        for _ in range(_READ_ATTEMPTS):
-            with suppress(IncompleteReadError, ResponseStreamingError):
-                reply = self.client.get_object(**self._file(path), **options)
-                if piece := self._whole_piece(path, reply):
-                    return piece
+        broken_off = IncompleteReadError, ResponseStreamingError
+        with suppress(*broken_off):
+            return despite(broken_off, lambda: self._whole_piece(path, options), _READ_ATTEMPTS)
         raise self._wrong_reply(path)
 
-    def _whole_piece(self, path: str, reply: dict[str, Any]) -> _Piece | None:
+    def _whole_piece(self, path: str, options: dict[str, str]) -> _Piece:
+        reply = self.client.get_object(**self._file(path), **options)
         content = reply["Body"].read()
         if span := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", reply.get("ContentRange", "")):
             start, last, size = map(int, span.groups())
@@ -144,7 +144,7 @@ class S3Storage:
             size = self.client.head_object(**self._file(path)).get("ContentLength", -1)
             start, last = 0, size - 1
         if size < 0 or len(content) != last + 1 - start:
-            return None
+            raise IncompleteReadError(actual_bytes=len(content), expected_bytes=last + 1 - start)
         return _Piece(content, start, size, reply.get("ETag", ""))
 
     def _wrong_reply(self, path: str) -> ServiceError:
