@@ -33,11 +33,11 @@ def weaver_of(project: Project) -> Weaver:
     ],
 )
 def stream_applications(
-    context: dg.AssetExecutionContext, project: ProjectResource
+    context: dg.AssetExecutionContext, roadlake: ProjectResource
 ) -> Iterator[dg.AssetMaterialization | dg.MaterializeResult]:
     """One row per NGSI-LD entity that the weaver looks after, with its state."""
-    with project.open() as opened:
-        weaver = weaver_of(opened)
+    with roadlake.open() as project:
+        weaver = weaver_of(project)
         problems = weaver.weave()
         rows = overview(weaver.site.entities)
     before = _rows_shown(context.instance)
@@ -73,11 +73,11 @@ def _rows_shown(instance: dg.DagsterInstance) -> list[dict]:
 
 
 @dg.asset(group_name=_GROUP, kinds={"kafka"}, deps=[stream_applications])
-def processed_streams(project: ProjectResource) -> dg.MaterializeResult:
+def processed_streams(roadlake: ProjectResource) -> dg.MaterializeResult:
     """The results of the embedded processors, each in the topic of its processor."""
-    with project.open() as opened:
-        if opened.settings.kafka:
-            opened.lake.ownership.confirm_live()
-            Batches(opened.lake.catalog, opened.kafka).run()
-        counts = Embedded(opened.lake.catalog).counts()
+    with roadlake.open() as project:
+        if project.settings.kafka:
+            project.lake.ownership.confirm_live()
+            Batches(project.lake.catalog, project.kafka).run()
+        counts = Embedded(project.lake.catalog).counts()
     return dg.MaterializeResult(metadata={"processors": dg.MetadataValue.json(counts)})

@@ -1,57 +1,104 @@
-"""Asset checks. Each function's name and docstring are the check's, and its metadata is counts."""
+"""Asset checks. Each says in words what is wrong and what to do, and its metadata is counts."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import dagster as dg
 
-from roadlake.archive.totals import Totals
-from roadlake.base.clock import DAY_MS
+from platform_defs.assets.reporting import markdown
+from roadlake.archive.layer import Layer
+from roadlake.archive.quarantine import reasons_since
+from roadlake.archive.totals import incidents_of, unaccounted
+from roadlake.base.clock import DAY_MS, day_of
+from roadlake.roads.days import TOO_LATE, Day
 
-_INCIDENT_SHOWN_MS = 7 * DAY_MS
+_SHOWN_MS = 7 * DAY_MS
 _LEAST_SHARE_MATCHED = 0.7
 _MOST_SHARE_IMPLAUSIBLE = 0.01
+_LINES = 10
 
 
-def accounted_for(totals: Totals) -> dg.AssetCheckResult:
+def accounted_for(layer: Layer) -> dg.AssetCheckResult:
     """Every record that was read is archived, quarantined, or was removed on purpose."""
-    counts = ("read", "rows", "quarantined", "removed", "unaccounted")
-    return dg.AssetCheckResult(
-        check_name=accounted_for.__name__,
-        passed=totals.unaccounted == 0,
-        metadata={name: getattr(totals, name) for name in counts},
-    )
+    missing = unaccounted(layer)
+    problem = f"The catalog is off by {missing:,} records. Run: roadlake verify"
+    return _result(accounted_for, [problem] if missing else [], True, unaccounted=missing)
 
 
-def nothing_lost(totals: Totals, now_ms: int) -> dg.AssetCheckResult:
+def nothing_lost(layer: Layer) -> dg.AssetCheckResult:
     """In the last week, the broker deleted no unread record and the topic was not made anew."""
-    recent = [
-        incident for incident in totals.incidents if now_ms - incident.at < _INCIDENT_SHOWN_MS
-    ]
+    since = layer.lake.catalog.now_ms() - _SHOWN_MS
+    recent = [incident for incident in incidents_of(layer) if incident.at > since]
     lost = sum(incident.lost_offsets for incident in recent)
-    return dg.AssetCheckResult(
-        check_name=nothing_lost.__name__,
-        passed=not recent,
-        severity=dg.AssetCheckSeverity.ERROR if lost else dg.AssetCheckSeverity.WARN,
-        description="\n".join(incident.message for incident in recent[:10]) or None,
-        metadata={"lost_offsets": lost},
+    return _result(nothing_lost, [each.message for each in recent], bool(lost), lost_offsets=lost)
+
+
+def nothing_quarantined(layer: Layer) -> dg.AssetCheckResult:
+    """No record of the last week is in the quarantine."""
+    reasons = reasons_since(layer, layer.lake.catalog.now_ms() - _SHOWN_MS)
+    if not reasons:
+        return _result(nothing_quarantined, [], quarantined=0)
+    problem = (
+        f"{reasons.total():,} records of the last week were set aside, with their bytes. See them "
+        f"with `roadlake quarantine list {layer.name}`. Mend their sender or the layer's settings, "
+        f"and run `roadlake quarantine replay {layer.name}`."
     )
+    rows = ([reason, f"{count:,}"] for reason, count in reasons.most_common(_LINES))
+    by_reason = dg.MetadataValue.md(markdown([["reason", "records"], *rows]))
+    return _result(nothing_quarantined, [problem], quarantined=reasons.total(), reasons=by_reason)
 
 
-def share_matched(totals: Counter[str]) -> dg.AssetCheckResult:
-    """At least 70% of the fixes lie on a road. Fewer points at a map of the wrong area."""
+def stream_flows(problems: list[str], lag: int | None) -> dg.AssetCheckResult:
+    """The topic can be read, gets records within `alerts.silence`, and none waits `alerts.lag`."""
+    return _result(stream_flows, problems, lag is None, lag="unknown" if lag is None else lag)
+
+
+def files_are_maps(refused: dict[str, str]) -> dg.AssetCheckResult:
+    """Every file under `maps.watch` could be read as a map."""
+    problems = [f"{why} Replace or remove {address}." for address, why in refused.items()]
+    return _result(files_are_maps, problems, refused=len(refused))
+
+
+def share_matched(day: Day) -> dg.AssetCheckResult:
+    """At least 70% of the day's fixes lie on a road, and none came too late to be matched."""
+    totals, problems = day.totals, []
+    if (
+        share := _share(totals, "matched", totals["fixes"] - totals["failed"], 1)
+    ) < _LEAST_SHARE_MATCHED:
+        problems.append(
+            f"On {day_of(day.start)}, only {share:.1%} of the fixes lie on a road. Does the map "
+            "cover where they are?"
+        )
+    if day.too_late:
+        problems.append(f"On {day_of(day.start)}, {day.too_late:,} fixes are {TOO_LATE}")
+    counts = {"fixes": totals["fixes"], "matched": totals["matched"], "too_late": day.too_late}
+    return _result(share_matched, problems, False, **counts)
+
+
+def plausible_speeds(day: Day) -> dg.AssetCheckResult:
+    """At most 1% of the day's speeds are over 160 km/h."""
+    totals, problems = day.totals, []
+    if (share := _share(totals, "implausible", totals["speeds"], 0)) > _MOST_SHARE_IMPLAUSIBLE:
+        problems.append(
+            f"On {day_of(day.start)}, {share:.1%} of the speeds are over 160 km/h. Check the "
+            "trackers' clocks."
+        )
+    counts = {"speeds": totals["speeds"], "implausible": totals["implausible"]}
+    return _result(plausible_speeds, problems, False, **counts)
+
+
+def _share(totals: Counter[str], name: str, whole: int, of_nothing: float) -> float:
+    return totals[name] / whole if whole else of_nothing
+
+
+def _result(
+    check: Callable[..., Any], problems: list[str], is_error: bool = False, **metadata: Any
+) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
-        check_name=share_matched.__name__,
-        passed=totals["matched"] >= _LEAST_SHARE_MATCHED * (totals["fixes"] - totals["failed"]),
-        severity=dg.AssetCheckSeverity.WARN,
-        metadata={"fixes": totals["fixes"], "matched": totals["matched"]},
-    )
-
-
-def plausible_speeds(totals: Counter[str]) -> dg.AssetCheckResult:
-    """At most 1% of the speeds are over 160 km/h. More points at wrong device clocks."""
-    return dg.AssetCheckResult(
-        check_name=plausible_speeds.__name__,
-        passed=totals["implausible"] <= _MOST_SHARE_IMPLAUSIBLE * totals["speeds"],
-        severity=dg.AssetCheckSeverity.WARN,
-        metadata={"speeds": totals["speeds"], "implausible": totals["implausible"]},
+        check_name=check.__name__,
+        passed=not problems,
+        severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+        description="\n".join(problems[:_LINES]) or None,
+        metadata=metadata,
     )

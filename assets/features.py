@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import dagster as dg
+from pydantic import Field
 
 from platform_defs.resources.project import ProjectResource
 from roadlake.errors import SettingsError
@@ -12,37 +13,26 @@ from roadlake.settings.features import FeatureLayerSettings
 if TYPE_CHECKING:
     from roadlake.features.layer_tables import LayerTables, Refill
 
-#: Set by the sensor. Its runs leave an empty table empty, since users may drain one as a queue.
-ONLY_NEW_TAG = "roadlake/only_new"
-# Dagster sets one of these on a run that was launched for a backfill or for a range of days.
-_BACKFILL_TAGS = {"dagster/backfill", "dagster/asset_partition_range_start"}
+
+class FeatureOptions(dg.Config):
+    rebuild: bool = Field(False, description="Empty the tables, and load the whole archive.")
+    # The sensor turns it off, since users may drain a table as a queue.
+    fill_empty: bool = Field(True, description="Load the whole archive into an empty table.")
 
 
-def features_asset(
-    name: str, settings: FeatureLayerSettings, days: dg.DailyPartitionsDefinition
-) -> dg.AssetsDefinition:
+def features_asset(name: str, settings: FeatureLayerSettings) -> dg.AssetsDefinition:
     @dg.asset(
         key=[name, "postgis_features"],
-        deps=[[name, "archive"]],
+        deps=[[name, "landing"]],
         group_name=name,
         kinds={"postgres"},
-        partitions_def=days,
-        backfill_policy=dg.BackfillPolicy.single_run(),
         metadata={"tables": ", ".join(handler.table for handler in settings.postgis)},
     )
-    def postgis_features(
-        context: dg.AssetExecutionContext, project: ProjectResource
-    ) -> dg.MaterializeResult:
-        """The layer's features in its handlers' tables.
-
-        Features load in stream order, so a run of any day adds all that is new, and a backfill of
-        any days rebuilds the whole tables.
-        """
-        refill: Refill = "missing" if ONLY_NEW_TAG in context.run.tags else "empty"
-        if _BACKFILL_TAGS & context.run.tags.keys():
-            refill = "all"
-        with project.open() as opened:
-            loaded = tables_of(opened, name).load(refill)
+    def postgis_features(config: FeatureOptions, roadlake: ProjectResource) -> dg.MaterializeResult:
+        """The layer's features in its handlers' tables, loaded in the order of the stream."""
+        refill: Refill = "all" if config.rebuild else "empty" if config.fill_empty else "missing"
+        with roadlake.open() as project:
+            loaded = tables_of(project, name).load(refill)
         return dg.MaterializeResult(
             metadata={"loaded": loaded.features, "set_aside": loaded.rejected}
         )

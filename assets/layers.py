@@ -1,30 +1,45 @@
 """The assets of one layer: `landing`, `archive` and `manifests`."""
 
-import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 
 import dagster as dg
+from pydantic import Field
 
-from platform_defs.assets.checks import accounted_for, nothing_lost
-from platform_defs.assets.herd import is_at_once, names_of, shown
+from platform_defs.assets.checks import (
+    accounted_for,
+    nothing_lost,
+    nothing_quarantined,
+    stream_flows,
+)
+from platform_defs.assets.herd import Pacing, names_of, shown
 from platform_defs.assets.partitions import add_tiles, cell_key, cell_of, cells_of, span_of
-from platform_defs.assets.shards import shard_of
+from platform_defs.assets.placeholders import placeholder
+from platform_defs.assets.reporting import check_spec, columns, instance_id
 from platform_defs.resources.project import ProjectResource
 from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to, reports_to
+from roadlake.archive.formats import read_schema
 from roadlake.archive.landing import Landed, land
 from roadlake.archive.layer import Layer
+from roadlake.archive.progress import lag_of
 from roadlake.archive.totals import totals
-from roadlake.base.shards import WHOLE
+from roadlake.base.clock import ALWAYS
+from roadlake.base.failures import FILE_ERRORS
+from roadlake.base.shards import WHOLE, Shard
 from roadlake.herd.cells import cells_to_describe, describe_cells
 from roadlake.settings.layers import LayerSettings
 
 # A run that reported more would hold up the next landing. The sensor asks again for the rest.
 _CELLS_PER_RUN = 1000
-_INSTANCE_ID = "roadlake/instance_id"
 
 
-def landing_asset(name: str, settings: LayerSettings) -> dg.AssetsDefinition:
-    key = dg.AssetKey([name, "landing"])
+class LandingOptions(dg.Config):
+    shard: str = Field(str(WHOLE), description="The share of the partitions to read, such as 1/4.")
+
+
+def landing_asset(name: str, settings: LayerSettings, is_streamed: bool) -> dg.AssetsDefinition:
+    key, checks = dg.AssetKey([name, "landing"]), (accounted_for, nothing_lost, nothing_quarantined)
+    of_topic = [stream_flows] if is_streamed else []
 
     @dg.asset(
         key=key,
@@ -32,30 +47,26 @@ def landing_asset(name: str, settings: LayerSettings) -> dg.AssetsDefinition:
         kinds={"kafka"},
         description="Every record of the topic, written once to its final file or the quarantine.",
         metadata={"topic": settings.topic or "none", "codec": settings.codec},
-        check_specs=[
-            dg.AssetCheckSpec(check.__name__, asset=key, description=check.__doc__)
-            for check in (accounted_for, nothing_lost)
-        ],
+        check_specs=[check_spec(check, key) for check in (*checks, *of_topic)],
     )
-    def landing(
-        context: dg.AssetExecutionContext, project: ProjectResource
-    ) -> dg.MaterializeResult:
-        with project.open() as opened:
-            layer, shard = opened.layer(name), shard_of(context) or WHOLE
-            landed = (
-                land(layer, opened.kafka, shard=shard) if opened.is_streamed(name) else Landed()
-            )
-            counted, now_ms = totals(layer), layer.lake.catalog.now_ms()
+    def landing(config: LandingOptions, roadlake: ProjectResource) -> dg.MaterializeResult:
+        with roadlake.open() as project:
+            layer, landed, lag = project.layer(name), Landed(), 0
+            if is_streamed:
+                landed = land(layer, project.kafka, shard=Shard.parse(config.shard))
+                lag, _ = lag_of(layer, project.kafka)
+            counted, results = totals(layer), [check(layer) for check in checks]
         return dg.MaterializeResult(
             data_version=dg.DataVersion(f"{counted.read}-{counted.removed}"),
             metadata={
                 "dagster/row_count": counted.rows,
+                "lag": lag,
                 "new_records": landed.rows,
                 "new_files": landed.files,
                 "newly_quarantined": landed.quarantined,
                 "quarantined": counted.quarantined,
             },
-            check_results=[accounted_for(counted), nothing_lost(counted, now_ms)],
+            check_results=results + [check([], lag) for check in of_topic],
         )
 
     return landing
@@ -90,25 +101,32 @@ def cell_assets(
         can_subset=True,
     )
     def cells(
-        context: dg.AssetExecutionContext, project: ProjectResource
+        context: dg.AssetExecutionContext, config: Pacing, roadlake: ProjectResource
     ) -> Iterator[dg.AssetMaterialization]:
         has_keys = context.has_partition_key or context.has_partition_key_range
-        asked = [cell_of(key) for key in context.partition_keys] if has_keys else None
-        with project.open() as opened:
-            layer, at_once = opened.layer(name), is_at_once(context)
-            if not context.instance.is_ephemeral:
-                report_to(layer.lake, instance_id(context.instance))
-            unreported, undescribed = waiting_cells(layer, days, context.instance, at_once)
-            add_tiles(context.instance, name, {tile for _, tile in unreported + undescribed})
+        asked = [cell_of(key) for key in context.partition_keys] if has_keys else []
+        instance, at_once = context.instance, not config.paced
+        with roadlake.open() as project:
+            layer = project.layer(name)
+            if not instance.is_ephemeral:
+                report_to(layer.lake, instance_id(instance))
+            unreported, undescribed = waiting_cells(layer, days, instance, at_once)
+            add_tiles(instance, name, {tile for _, tile in unreported + undescribed})
+            if asked:
+                known = set(changed_cells(layer, None, ALWAYS))
+                unreported = undescribed = [place for place in asked if place in known]
+                yield from _placeholders(context, [place for place in asked if place not in known])
             if archive.key in context.selected_asset_keys:
-                seen = [read_cell(layer, *place) for place in asked or unreported]
+                seen = [read_cell(layer, *place) for place in unreported]
                 for cell in seen:
-                    yield _report(archive, cell, {"dagster/row_count": cell.rows})
-                if not context.instance.is_ephemeral:
+                    # The UI takes the columns from the last event.
+                    shape = _columns_of(layer, cell) if cell is seen[-1] else {}
+                    yield _report(archive, cell, {"dagster/row_count": cell.rows} | shape)
+                if not instance.is_ephemeral:
                     mark_seen(layer, "reported", seen)
             if manifests.key in context.selected_asset_keys:
-                places, run_id = asked or undescribed, context.run.run_id
-                for each in describe_cells(layer, names_of(opened), places, run_id, at_once):
+                names, run_id = names_of(project), context.run.run_id
+                for each in describe_cells(layer, names, undescribed, run_id, at_once):
                     metadata = shown(each.data) | {"dagster/uri": each.address} if each.data else {}
                     yield _report(manifests, each.cell, metadata)
 
@@ -126,12 +144,20 @@ def waiting_cells(
     )
 
 
-def instance_id(instance: dg.DagsterInstance) -> str:
-    """Random, and kept in the instance's own database."""
-    storage = instance.daemon_cursor_storage
-    if not storage.get_cursor_values({_INSTANCE_ID}):
-        storage.set_cursor_values({_INSTANCE_ID: uuid.uuid4().hex})
-    return storage.get_cursor_values({_INSTANCE_ID})[_INSTANCE_ID]
+def _placeholders(
+    context: dg.AssetExecutionContext, places: list[tuple[int, str]]
+) -> Iterator[dg.AssetMaterialization]:
+    metadata = placeholder(context) if places else {}
+    for key in context.selected_asset_keys:
+        for place in places:
+            yield dg.AssetMaterialization(key, partition=cell_key(*place), metadata=metadata)
+
+
+def _columns_of(layer: Layer, cell: Cell) -> dict[str, dg.TableSchema]:
+    for file in cell.files[-1:]:
+        with suppress(*FILE_ERRORS):  # `verify` and the windows that need the file name it.
+            return columns(read_schema(layer.lake, file.path))
+    return {}
 
 
 def _report(asset: dg.AssetSpec, cell: Cell, metadata: dict) -> dg.AssetMaterialization:

@@ -4,17 +4,18 @@ from datetime import date
 
 import dagster as dg
 from sqlalchemy.exc import IntegrityError
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from roadlake.archive.cells import first_day
 from roadlake.base.clock import DAY_MS, Period, day_of, start_of, to_ms
+from roadlake.base.retry import despite
 from roadlake.project import Project
 
 
 def days_of(project: Project) -> dg.DailyPartitionsDefinition:
-    """From the oldest day archived to today. Yesterday is always in, for late data at midnight."""
+    """From the oldest day with data to today. Yesterday is always in, for late data at midnight."""
     yesterday = project.lake.catalog.now_ms() - DAY_MS
-    first = min(first_day(project.lake) or yesterday, yesterday)
+    oldest = [yesterday, project.result_sets.first_day(), *map(first_day, project.layers)]
+    first = min(day for day in oldest if day is not None)
     return dg.DailyPartitionsDefinition(start_date=day_key(first), timezone="UTC", end_offset=1)
 
 
@@ -30,6 +31,10 @@ def span_of(days: dg.DailyPartitionsDefinition) -> Period:
     """The days that these definitions know. Asking Dagster for any other fails."""
     last = days.get_last_partition_window()
     return Period(to_ms(days.start), to_ms(last.end if last else days.start))
+
+
+def period_of(context: dg.AssetExecutionContext) -> Period:
+    return Period(*map(to_ms, context.partition_time_window))
 
 
 def day_key(ms: int) -> str:
@@ -50,7 +55,7 @@ def cell_of(key: str) -> tuple[int, str]:
     return day_period(day).start, tile
 
 
-@retry(retry=retry_if_exception_type(IntegrityError), stop=stop_after_attempt(5), reraise=True)
 def add_tiles(instance: dg.DagsterInstance, layer: str, tiles: set[str]) -> None:
     """Dagster looks and then inserts, so of two runs that add one tile the second fails."""
-    instance.add_dynamic_partitions(str(tiles_of(layer).name), sorted(tiles))
+    name = str(tiles_of(layer).name)
+    despite(IntegrityError, lambda: instance.add_dynamic_partitions(name, sorted(tiles)), tries=5)

@@ -5,22 +5,30 @@ from typing import Any
 
 import dagster as dg
 
+from platform_defs.assets.reporting import columns
 from platform_defs.resources.project import ProjectResource
 from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import each_alone
 from roadlake.operations import publishing
 from roadlake.project import Project
+from roadlake.traffic.forecast import TRAFFIC
+from roadlake.traffic.model import PROFILES
 from roadlake.traffic.stored import ROADS, stored_profile
 from roadlake.web.address import service_url
 
 
-@dg.asset(group_name="traffic", deps=["road_speeds"], kinds={"duckdb", "parquet"})
-def speed_profiles(project: ProjectResource) -> dg.MaterializeResult:
+@dg.asset(
+    group_name="traffic",
+    deps=["road_speeds"],
+    kinds={"duckdb", "parquet"},
+    metadata=columns(PROFILES),
+)
+def speed_profiles(roadlake: ProjectResource) -> dg.MaterializeResult:
     """One row per directed road segment that was driven: its typical week and its free flow."""
-    with project.open() as opened:
-        active = opened.result_sets.require_active()
-        days_read = sum(each_alone(opened.result_sets.all(), partial(publishing.train, opened)))
-        stored = stored_profile(opened.result_sets, active)
+    with roadlake.open() as project:
+        active = project.result_sets.require_active()
+        days_read = sum(each_alone(project.result_sets.all(), partial(publishing.train, project)))
+        stored = stored_profile(project.result_sets, active)
         metadata = {
             "dagster/row_count": stored.file(ROADS).rows if stored.id else 0,
             "days": len(stored.days),
@@ -29,7 +37,7 @@ def speed_profiles(project: ProjectResource) -> dg.MaterializeResult:
         }
         return dg.MaterializeResult(
             data_version=dg.DataVersion(stored.id or active.id),
-            metadata=metadata | map_metadata(opened, max(stored.days, default=None)),
+            metadata=metadata | map_metadata(project, max(stored.days, default=None)),
         )
 
 
@@ -37,29 +45,30 @@ def speed_profiles(project: ProjectResource) -> dg.MaterializeResult:
     group_name="traffic",
     deps=[speed_profiles, "road_speeds"],
     kinds={"csv", "parquet"},
+    metadata=columns(TRAFFIC),
     # First, so that routers get their speeds while PostGIS is down.
     op_tags={"dagster/priority": 1},
 )
-def speed_exports(project: ProjectResource) -> dg.MaterializeResult:
+def speed_exports(roadlake: ProjectResource) -> dg.MaterializeResult:
     """The traffic graph of this moment as files. OSRM's has one row per pair of nodes."""
-    with project.open() as opened:
-        active = opened.result_sets.require_active()
-        publishing.export(opened, active)
-        publishing.point_at_active(opened)
-        others = [each for each in opened.result_sets.all() if each.id != active.id]
-        each_alone(others, partial(publishing.export, opened))
-        folder = dg.MetadataValue.path(opened.folder / publishing.EXPORTS / publishing.CURRENT)
+    with roadlake.open() as project:
+        active = project.result_sets.require_active()
+        publishing.export(project, active)
+        publishing.point_at_active(project)
+        others = [each for each in project.result_sets.all() if each.id != active.id]
+        each_alone(others, partial(publishing.export, project))
+        folder = dg.MetadataValue.path(project.folder / publishing.EXPORTS / publishing.CURRENT)
         metadata: dict[str, Any] = {"folder": folder, "map": active.map_id}
-        return dg.MaterializeResult(metadata=metadata | map_metadata(opened))
+        return dg.MaterializeResult(metadata=metadata | map_metadata(project))
 
 
 @dg.asset(group_name="traffic", deps=[speed_profiles, "road_speeds"], kinds={"postgres"})
-def postgis_traffic(project: ProjectResource) -> dg.MaterializeResult:
+def postgis_traffic(roadlake: ProjectResource) -> dg.MaterializeResult:
     """One row per driven road segment and quarter-hour, from now to an hour ahead."""
-    with project.open() as opened:
-        opened.result_sets.require_active()
-        rows = each_alone(opened.result_sets.all(), partial(publishing.load, opened))
-        return dg.MaterializeResult(metadata={"dagster/row_count": rows[0]} | map_metadata(opened))
+    with roadlake.open() as project:
+        project.result_sets.require_active()
+        rows = each_alone(project.result_sets.all(), partial(publishing.load, project))
+        return dg.MaterializeResult(metadata={"dagster/row_count": rows[0]} | map_metadata(project))
 
 
 def map_metadata(project: Project, day: int | None = None) -> dict[str, Any]:

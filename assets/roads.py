@@ -1,28 +1,50 @@
 """The day assets that turn fixes into matches, speeds and PostGIS rows."""
 
+import hashlib
 import socket
-from collections import Counter
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import dagster as dg
+from pydantic import Field
 
 from platform_defs.assets.checks import plausible_speeds, share_matched
 from platform_defs.assets.maps import base_map
-from platform_defs.assets.partitions import day_period
+from platform_defs.assets.partitions import day_key, period_of
+from platform_defs.assets.placeholders import placeholder
 from platform_defs.assets.profiles import map_metadata
-from platform_defs.assets.shards import RECIPE_TAG, shard_of
+from platform_defs.assets.reporting import check_spec, columns, evaluation, instance_id
 from platform_defs.resources.project import ProjectResource
-from roadlake.base.clock import Period, to_ms
+from roadlake.base.clock import Period, iso_time
+from roadlake.base.shards import WHOLE, Shard
 from roadlake.errors import SettingsError
+from roadlake.matching.tables import TRACES
 from roadlake.project import Project
-from roadlake.roads.result_sets import Scope, Stage
-from roadlake.roads.results import Results
+from roadlake.roads.days import Day
+from roadlake.roads.due import Due, Scope
+from roadlake.roads.followers import REPORTS, Follower
+from roadlake.roads.result_sets import ResultSet
+from roadlake.roads.speeds import DESCRIBED
+from roadlake.roads.stages import Stage
 
-#: Limits a run to live windows or to a backlog. A run started by hand does both.
-SCOPE_TAG = "roadlake/scope"
+#: The `matching` settings with which a run was asked for.
+RECIPE_TAG = "roadlake/recipe"
+STAGE_OF: dict[str, Stage] = {
+    "matched_traces": "matched",
+    "road_speeds": "measured",
+    "postgis_speeds": "loaded",
+}
 
-Totals = Counter[str]
+Context = dg.AssetExecutionContext
+Check = Callable[[Day], dg.AssetCheckResult]
+
+
+class DayOptions(dg.Config):
+    redo: bool = Field(True, description="Do the days again, and not only their due windows.")
+    scope: Scope = Field(
+        "all", description="`backlog` is the history that a new map lacks, and `live` all else."
+    )
+    shard: str = Field(str(WHOLE), description="The share of the vehicles to match, such as 1/4.")
 
 
 def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
@@ -35,104 +57,128 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
     @dg.asset(
         deps=[dg.AssetKey([layer, "archive"]), base_map],
         kinds={"parquet"},
-        check_specs=[_check_spec(share_matched, "matched_traces")],
+        metadata=columns(TRACES),
+        check_specs=[check_spec(share_matched, "matched_traces", days)],
         **by_day,
     )
-    def matched_traces(
-        context: dg.AssetExecutionContext, project: ProjectResource
-    ) -> dg.MaterializeResult:
+    def matched_traces(context: Context, config: DayOptions, roadlake: ProjectResource) -> Iterator:
         """One row per unbroken path of a vehicle within a window."""
-        with _open(project, context) as opened:
-            opened.maps.require_active()
-            windows = 0
-            if shard := shard_of(context):
-                opened.result_sets.shard = shard
-                windows = opened.matches.refresh(_period(context))
-            return _result(context, opened, "matched", windows, _of_matches, share_matched)
+        yield from _run(context, config, roadlake, _of_matches, share_matched)
 
     @dg.asset(
         deps=[matched_traces],
         kinds={"parquet"},
-        check_specs=[_check_spec(plausible_speeds, "road_speeds")],
+        metadata=columns(DESCRIBED),
+        check_specs=[check_spec(plausible_speeds, "road_speeds", days)],
         **by_day,
     )
-    def road_speeds(
-        context: dg.AssetExecutionContext, project: ProjectResource
-    ) -> dg.MaterializeResult:
+    def road_speeds(context: Context, config: DayOptions, roadlake: ProjectResource) -> Iterator:
         """One row per directed road segment and window that a vehicle drove."""
-        with _open(project, context) as opened:
-            windows = opened.speeds.refresh(_period(context))
-            return _result(context, opened, "measured", windows, _of_speeds, plausible_speeds)
+        yield from _run(context, config, roadlake, _of_speeds, plausible_speeds)
 
     @dg.asset(deps=[road_speeds], kinds={"postgres"}, **by_day)
-    def postgis_speeds(
-        context: dg.AssetExecutionContext, project: ProjectResource
-    ) -> dg.MaterializeResult:
+    def postgis_speeds(context: Context, config: DayOptions, roadlake: ProjectResource) -> Iterator:
         """Speeds and traces behind the PostGIS views; with no database, a GeoPackage."""
-        with _open(project, context) as opened:
-            windows = opened.loads.refresh(_period(context))
-            target = "PostGIS" if opened.settings.postgis else str(opened.geopackage)
-            return _result(context, opened, "loaded", windows, lambda _: {"target": target})
+        yield from _run(context, config, roadlake, _of_loads)
 
     return [matched_traces, road_speeds, postgis_speeds]
 
 
-def _check_spec(check: Callable[..., dg.AssetCheckResult], asset: str) -> dg.AssetCheckSpec:
-    return dg.AssetCheckSpec(check.__name__, asset=asset, description=check.__doc__)
+def report_of(project: Project, instance: dg.DagsterInstance, asset: str) -> Follower:
+    """What this instance has been told of one of these assets."""
+    return Follower(project.lake.catalog, f"{REPORTS} {instance_id(instance)} {asset}")
 
 
-def _open(resource: ProjectResource, context: dg.AssetExecutionContext) -> Project:
-    project = resource.open()
-    sets, tags = project.result_sets, context.run.tags
-    sets.scope = cast(Scope, tags.get(SCOPE_TAG, "all"))
-    # Each machine would begin a result set for its own settings, and supersede the other's.
-    if tags.get(RECIPE_TAG, sets.recipe_id) != sets.recipe_id:
+def _run(
+    context: Context,
+    options: DayOptions,
+    resource: ProjectResource,
+    describe: Callable[[Project, Day], dict[str, Any]],
+    *checks: Check,
+) -> Iterator[Any]:
+    asset, instance = context.asset_key.to_user_string(), context.instance
+    stage, period = STAGE_OF[asset], period_of(context)
+    with resource.open() as project:
+        sets = project.result_sets
+        _check_recipe(context, project)
+        sets.require_active()
+        new_set = _catching_up(project, stage, period) if options.scope != "live" else None
+        shard = Shard.parse(options.shard)
+        done = project.pipeline.run(stage, period, options.scope, shard, options.redo)
+        context.log.info(f"Windows done: {done:,}")
+
+        active = sets.require_active()
+        days = sets.days(active, period)
+        _describe_days(context, project, new_set or active, period, describe)
+        # Readers get the active set, so versions and checks are its own.
+        sightings = [(active.id, day.start, day.versions[stage]) for day in days]
+        version = hashlib.sha256(" ".join(f"{s}:{d}:{v}" for s, d, v in sightings).encode())
+        metadata = {"windows_refreshed": done} if len(context.partition_keys) == 1 else {}
+        yield dg.MaterializeResult(
+            data_version=dg.DataVersion(version.hexdigest()[:16]), metadata=metadata
+        )
+        for check in checks:
+            for day in reversed(days):
+                yield evaluation(instance, context.asset_key, check(day), day_key(day.start))
+            yield dg.Output(None, f"{asset}_{check.__name__}")  # Each check must have one.
+        if not (new_set or instance.is_ephemeral):
+            with project.lake.catalog.write() as tx:
+                report_of(project, instance, asset).mark(tx, sightings)
+
+
+def _check_recipe(context: Context, project: Project) -> None:
+    """Each machine would begin a result set for its own settings, and supersede the other's."""
+    ours = project.result_sets.recipe_id
+    if context.run.tags.get(RECIPE_TAG, ours) != ours:
         raise SettingsError(
             f"The worker on {socket.gethostname()} has other `matching` settings, or another "
             "release, than `roadlake up`.\nNothing was changed. Give it the same roadlake.yaml."
         )
-    return project
 
 
-def _period(context: dg.AssetExecutionContext) -> Period:
-    start, end = context.partition_time_window
-    return Period(to_ms(start), to_ms(end))
+def _catching_up(project: Project, stage: Stage, period: Period) -> ResultSet | None:
+    backlog, sets = Due(project.result_sets, "backlog"), project.result_sets.all()
+    return next((each for each in sets if backlog.windows(each, stage, period)), None)
 
 
-def _result(
-    context: dg.AssetExecutionContext,
+def _describe_days(
+    context: Context,
     project: Project,
-    stage: Stage,
-    refreshed: int,
-    describe: Callable[[Totals], dict[str, Any]],
-    *checks: Callable[[Totals], dg.AssetCheckResult],
-) -> dg.MaterializeResult:
-    """Each day of a backfill gets its own counts."""
-    results = Results(project.lake, project.result_sets.require_active())
-    for day in context.partition_keys:
-        summary = results.summary(stage, day_period(day))
-        metadata = describe(summary.totals) | {"windows": summary.windows}
-        if stage == "measured" and summary.totals["speeds"]:
-            metadata |= map_metadata(project, day_period(day).start)
-        context.add_asset_metadata(metadata, partition_key=day)
-    summary = results.summary(stage, _period(context))
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(summary.version),
-        metadata={"windows_refreshed": refreshed},
-        check_results=[check(summary.totals) for check in checks],
-    )
+    result_set: ResultSet,
+    period: Period,
+    describe: Callable[[Project, Day], dict[str, Any]],
+) -> None:
+    sets, base = project.result_sets, project.maps.find(result_set.map_id)
+    shared = {"map": f"{base.name} ({base.id}){'' if result_set.active else ', not active'}"}
+    if newest := sets.newest_measured(result_set):
+        shared["newest_window"] = iso_time(newest)
+    days = {day_key(day.start): day for day in sets.days(result_set, period)}
+    empty = placeholder(context) if len(days) < len(context.partition_keys) else {}
+    for key in context.partition_keys:
+        day = days.get(key)
+        own = shared | {"windows": day.totals["windows"]} | describe(project, day) if day else empty
+        context.add_asset_metadata(own, partition_key=key)
 
 
-def _of_matches(totals: Totals) -> dict[str, Any]:
+def _of_matches(_: Project, day: Day) -> dict[str, Any]:
+    totals = day.totals
     return {
         "dagster/row_count": totals["pieces"],
         "fixes": totals["fixes"],
         "fixes_failed": totals["failed"],
+        "fixes_too_late": day.too_late,
         "percent_matched": round(100 * totals["matched"] / max(totals["fixes"], 1), 1),
         "kilometres": round(totals["distance_m"] / 1000, 1),
     }
 
 
-def _of_speeds(totals: Totals) -> dict[str, Any]:
+def _of_speeds(project: Project, day: Day) -> dict[str, Any]:
+    totals = day.totals
     mean_kmh = 3.6 * totals["measured_m"] / (totals["measured_s"] or 1)
-    return {"dagster/row_count": totals["speeds"], "mean_speed_kmh": round(mean_kmh, 1)}
+    is_shown = totals["speeds"] and day.result_set == project.result_sets.require_active().id
+    pictured = map_metadata(project, day.start) if is_shown else {}
+    return {"dagster/row_count": totals["speeds"], "mean_speed_kmh": round(mean_kmh, 1)} | pictured
+
+
+def _of_loads(project: Project, _: Day) -> dict[str, Any]:
+    return {"target": "PostGIS" if project.settings.postgis else str(project.geopackage)}

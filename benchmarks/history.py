@@ -24,6 +24,7 @@ from roadlake.base.fixes import FIXES
 from roadlake.codecs.gps_messages import to_records
 from roadlake.maps.graph import RoadGraph
 from roadlake.project import Project
+from roadlake.roads.due import Due
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from roadlake.streams.embedded import embedded_broker
@@ -54,7 +55,7 @@ def history(graph: RoadGraph, days: int, tiles_a_day: int) -> pa.Table:
 
 def fill(project: Project, fixes: pa.Table) -> None:
     import_fixes(project, fixes)
-    due = list(project.result_sets.due_days())
+    due = list(Due(project.result_sets).days())
     with open_instance(project) as instance:
         work = CatchUp(project, instance)
         work.run(Work("match_and_load", "history", day_key(due[-1]), day_key(due[0])))

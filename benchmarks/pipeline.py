@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks import matcher_peers
-from roadlake.base.clock import DAY_MS, HOUR_MS, Period
+from roadlake.base.clock import DAY_MS, HOUR_MS
 from roadlake.matching.matcher import match_traces
 from roadlake.operations.status import status
 from roadlake.project import Project
@@ -47,7 +47,7 @@ def compare(data):
         pa.set_cpu_count(1)
         began = time.process_time()
         with Project(folder) as project, mock.patch("os.cpu_count", return_value=1):
-            project.matches.refresh(Period())
+            project.pipeline.run("matched")
             ours_s = time.process_time() - began
             results = status(project)["results"]
         osrm_s, _ = matcher_peers.match("OSRM", porto, graph, fixes, noise_m=10)

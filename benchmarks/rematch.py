@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from roadlake.base.clock import Period
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.osm import read_osm
 from roadlake.project import Project
@@ -36,8 +35,8 @@ def district(graph: RoadGraph, share: float) -> tuple[float, float, float, float
 
 def cpu_seconds(project: Project) -> tuple[float, float]:
     times = [time.process_time()]
-    for stage in (project.matches, project.speeds):
-        stage.refresh(Period())
+    for stage in ("matched", "measured"):
+        project.pipeline.run(stage)
         times.append(time.process_time())
     return times[1] - times[0], times[2] - times[0]
 

@@ -27,6 +27,7 @@ from roadlake.base.clock import to_datetime
 from roadlake.codecs.gps_messages import to_records
 from roadlake.operations.status import status
 from roadlake.project import Project
+from roadlake.roads.due import Due
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from roadlake.streams.embedded import embedded_broker
@@ -153,7 +154,7 @@ def soak(root, minutes, stack):
     until = to_datetime(calm.result_sets.newest_measured(calm.result_sets.active()) + 1)
     cluster.programs["daemon"].wait_for(
         lambda: (
-            time.sleep(2) or (progress()[0] >= sum(sent) and not project.result_sets.due_days())
+            time.sleep(2) or (progress()[0] >= sum(sent) and not Due(project.result_sets).days())
         ),
         "the project to catch up",
     )

@@ -20,8 +20,7 @@ from roadlake.operations import publishing
 from roadlake.project import Project
 from roadlake.roads.results import Results
 from roadlake.roads.schema import windows
-from roadlake.roads.speed_totals import speeds_product
-from roadlake.roads.speeds import SPEEDS
+from roadlake.roads.speeds import SPEEDS, speeds_product
 from tests.support.projects import write_settings
 from tests.support.streets import MONDAY
 

@@ -16,8 +16,9 @@ import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from roadlake.base.clock import DAY_MS, Period
+from roadlake.base.clock import DAY_MS
 from roadlake.project import Project
+from roadlake.roads.due import Due
 from roadlake.roads.results import Results
 from roadlake.roads.speeds import SPEEDS
 from roadlake.simulation.fleet import Fleet
@@ -80,8 +81,7 @@ def compare(root, count, stack):
     print(f"{fixes:,} fixes on {_DAYS} days\n", flush=True)
     print("| Done by | CPU s | Shares | Wall s | Same speeds |\n|---|---|---|---|---|")
     wall_s, cpu_s = time.monotonic(), time.process_time()
-    for stage in (project.matches, project.speeds, project.loads):
-        stage.refresh(Period())
+    project.pipeline.catch_up()
     wall_s, cpu_s = time.monotonic() - wall_s, time.process_time() - cpu_s
     print(f"| one process, no Dagster | {cpu_s:.0f} | | {wall_s:.0f} | |", flush=True)
     expected, totals = digest(project, sets.active()), []
@@ -92,7 +92,7 @@ def compare(root, count, stack):
             worker.wait_for_text("takes up to")
         began = time.monotonic()
         sets.redo(sets.active())
-        daemon.wait_for(lambda: time.sleep(1) or not sets.due_days(), "the re-match", 3600)
+        daemon.wait_for(lambda: time.sleep(1) or not Due(sets).days(), "the re-match", 3600)
         wall_s, seconds = time.monotonic() - began, list(map(cpu_seconds, workers))
         totals.append(sum(seconds))
         shares = ", ".join(f"{each / sum(seconds):.0%}" for each in seconds)

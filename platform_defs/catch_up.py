@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from platform_defs.assets.partitions import days_of
-from platform_defs.definitions import assemble, definitions_of
+from platform_defs.definitions import assemble
 from platform_defs.resources.sign_of_life import ALIVE_TAG
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.errors import RoadlakeError
@@ -25,7 +25,7 @@ class CatchUp:
     instance: dg.DagsterInstance
     done: set[Work] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
-    failed_checks: dict[str, str] = field(default_factory=dict)
+    failed_checks: dict[object, str] = field(default_factory=dict)
     _failed: set[Work] = field(default_factory=set)
     _silent: set[str] = field(default_factory=set)
     _crashes: list[Exception] = field(default_factory=list)
@@ -40,7 +40,7 @@ class CatchUp:
         # One watch's work makes work for others, so go round until none has any.
         while True:
             had_work = [self._work_off(watch) for watch in self._whole.watches]
-            if days_of(self.project).start < self._first_day:
+            if days_of(self.project).start < self._whole.days.start:
                 self._load_definitions()
             elif not any(had_work):
                 break
@@ -50,8 +50,8 @@ class CatchUp:
             raise self._crashes[0]
 
     def _load_definitions(self) -> None:
-        self._first_day, self._whole = days_of(self.project).start, assemble(self.project)
-        self._jobs = definitions_of(self.project, self._whole).get_repository_def()
+        self._whole = assemble(self.project)
+        self._jobs = self._whole.definitions().get_repository_def()
 
     def _work_off(self, watch: Watch) -> bool:
         if watch.name in self._silent:
@@ -75,20 +75,18 @@ class CatchUp:
     def _execute(self, work: Work) -> None:
         self._failed.add(work)
         with self._noting_problems():
-            result = self._jobs.get_job(work.job).execute_in_process(
-                _SILENT_CONSOLE,
-                self.instance,
-                partition_key=work.partition_key,
-                asset_selection=work.assets,
-                tags=work.run_tags | {ALIVE_TAG: "its start"},
-            )
+            run = work.run
+            run["run_config"] |= _SILENT_CONSOLE
+            run["tags"][ALIVE_TAG] = "its start"
+            result = self._jobs.get_job(work.job).execute_in_process(instance=self.instance, **run)
             self._failed.remove(work)
             self.done.add(work)
             for check in result.get_asset_check_evaluations():
+                checked = (check.asset_check_key, check.partition)
+                self.failed_checks.pop(checked, None)
                 if not check.passed:
-                    asset = f"{check.asset_key.to_user_string()} {work.partition or ''}".strip()
-                    counts = ", ".join(f"{name} {n.value}" for name, n in check.metadata.items())
-                    self.failed_checks[f"{check.check_name} of {asset}"] = counts
+                    name = f"{check.check_name} of {check.asset_key.to_user_string()}"
+                    self.failed_checks[checked] = f"the check {name} failed: {check.description}"
 
     @contextmanager
     def _noting_problems(self) -> Iterator[None]:

@@ -1,101 +1,153 @@
-"""Put a project's parts together."""
+"""Put together the assets, jobs and sensors that a project uses."""
 
 import warnings
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from platform_defs.apps import add_apps
+from platform_defs.assets.features import features_asset
+from platform_defs.assets.herd import names_of, road_manifests_asset
 from platform_defs.assets.layers import cell_assets, landing_asset
 from platform_defs.assets.maps import base_map, map_comparison
+from platform_defs.assets.own import load_own_assets
 from platform_defs.assets.partitions import days_of
+from platform_defs.assets.profiles import postgis_traffic, speed_exports, speed_profiles
 from platform_defs.assets.roads import day_assets
-from platform_defs.features import add_features
-from platform_defs.herd import add_herd
-from platform_defs.part import Part
-from platform_defs.profiles import add_traffic
 from platform_defs.resources.project import ProjectResource
-from platform_defs.resources.sign_of_life import needs_project
 from platform_defs.sensors.alerts import alerts
 from platform_defs.sensors.due_windows import due_windows_watch
+from platform_defs.sensors.features import features_watch
+from platform_defs.sensors.herd import herd_watch
 from platform_defs.sensors.kafka import kafka_watch
 from platform_defs.sensors.maps import base_map_watch, rematch_watch
-from platform_defs.sensors.watch import as_schedule, as_sensor
-from platform_defs.upkeep import add_upkeep
-from roadlake.errors import SettingsError
+from platform_defs.sensors.own import own_assets_watch
+from platform_defs.sensors.profiles import traffic_watches
+from platform_defs.sensors.watch import Watch, as_schedule, as_sensor
+from platform_defs.upkeep import upkeep, upkeep_watch
+from roadlake.apps.usage import has_declarations
 from roadlake.project import Project
-from roadlake.settings.plugins import load_plugin
 
 if TYPE_CHECKING:
     from dagster_aws.s3 import S3Resource
 
-# Backfill policies are in beta, which is ours to watch and no concern of users.
+# These are ours to watch, and no concern of users.
 warnings.filterwarnings("ignore", ".*backfill_policy", dg.BetaWarning)
+warnings.filterwarnings("ignore", ".*partitions_def on an AssetCheckSpec", dg.PreviewWarning)
+
+_EXPORTS_AWAITED = timedelta(minutes=15)
+
+
+@dataclass
+class Assembly:
+    project: Project
+    days: dg.DailyPartitionsDefinition
+    assets: list[dg.AssetsDefinition] = field(default_factory=list)
+    jobs: list[Any] = field(default_factory=lambda: [upkeep])
+    #: `roadlake run` asks them in this order.
+    watches: list[Watch] = field(default_factory=list)
+
+    def job(self, name: str, description: str, *assets: dg.AssetsDefinition) -> Any:
+        """Add assets, and a job that materialises them."""
+        self.assets += assets
+        # A process for each step would add seconds to every live run.
+        job = dg.define_asset_job(
+            name, list(assets), description=description, executor_def=dg.in_process_executor
+        )
+        self.jobs.append(job)
+        return job
+
+    def definitions(self, s3: "S3Resource | None" = None) -> dg.Definitions:
+        return dg.Definitions(
+            assets=self.assets,
+            jobs=self.jobs,
+            sensors=[*(as_sensor(watch) for watch in self.watches if not watch.cron), alerts],
+            schedules=[as_schedule(watch) for watch in self.watches if watch.cron],
+            resources={"roadlake": ProjectResource(folder=str(self.project.folder), s3=s3)},
+        )
 
 
 def build_definitions(folder: Path, s3: "S3Resource | None" = None) -> dg.Definitions:
     resource = ProjectResource(folder=str(folder), s3=s3)
     # Only a resource that is set up has the values of its `EnvVar`s.
     with resource.process_config_and_initialize_cm() as ready, ready.open() as project:
-        return definitions_of(project, assemble(project), s3)
+        return assemble(project).definitions(s3)
 
 
-def assemble(project: Project) -> Part:
-    whole, days = Part(), days_of(project)
-    for add in (_add_layers, _add_roads, add_traffic, add_features, add_apps, add_herd, add_upkeep):
-        add(whole, project, days)
+def assemble(project: Project) -> Assembly:
+    whole = Assembly(project, days_of(project))
+    names_of(project)  # Wrong names are to fail now, and not in the midst of a run.
+    if _uses_apps(project):  # Before the layers, so that one `roadlake run` archives the results.
+        _add_apps(whole)
+    _add_layers(whole)
+    if project.settings.matching.layer in project.settings.layers:
+        _add_roads(whole)
+    whole.watches.append(upkeep_watch())
     return whole
 
 
 def shape_of(project: Project) -> object:
     """All that `assemble` builds on. When it changes, loaded definitions are out of date."""
-    settings = project.settings
-    chosen = settings.matching.layer, bool(settings.postgis), settings.dagster.assets
-    return days_of(project).start, settings.layers, chosen
+    return days_of(project).start, project.settings, _uses_apps(project)
 
 
-def definitions_of(project: Project, whole: Part, s3: "S3Resource | None" = None) -> dg.Definitions:
-    return dg.Definitions(
-        assets=whole.assets,
-        jobs=whole.jobs,
-        sensors=[*(as_sensor(watch) for watch in whole.watches if not watch.cron), alerts],
-        schedules=[as_schedule(watch) for watch in whole.watches if watch.cron],
-        resources={"project": ProjectResource(folder=str(project.folder), s3=s3)},
-        # A process for each step would add seconds to every live run.
-        executor=dg.in_process_executor,
-    )
+def _uses_apps(project: Project) -> bool:
+    return "apps" in project.settings.model_fields_set or has_declarations(project.lake.catalog)
 
 
-def _add_layers(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+def _add_apps(whole: Assembly) -> None:
+    from platform_defs.assets.apps import processed_streams, stream_applications
+    from platform_defs.sensors.apps import embedded_watch, weaver_watch
+
+    weave = whole.job("weave", "Make what is declared run.", stream_applications)
+    process = whole.job("process_streams", "Run the embedded processors.", processed_streams)
+    whole.watches += [weaver_watch(weave), embedded_watch(process)]
+
+
+def _add_layers(whole: Assembly) -> None:
+    project, days = whole.project, whole.days
     # One job cannot mix day × tile assets with day assets.
     for name, layer in project.settings.layers.items():
-        assets = landing_asset(name, layer), cell_assets(name, layer, days)
-        job = part.add_job(f"land_{name}", "Archive what has arrived.", *assets)
-        part.watches.append(kafka_watch(name, job, days))
+        landing = landing_asset(name, layer, project.is_streamed(name))
+        assets = *_fresh(project, name, timedelta(), landing), cell_assets(name, layer, days)
+        job = whole.job(f"land_{name}", "Archive what has arrived.", *assets)
+        whole.watches.append(kafka_watch(name, job, days))
+        if layer.postgis:
+            job = whole.job(f"load_{name}", "Load new features.", features_asset(name, layer))
+            whole.watches.append(features_watch(name, job))
 
 
-def _add_roads(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
-    if (layer := project.settings.matching.layer) in project.settings.layers:
-        map_job = part.add_job("add_maps", "Add watched maps, and show the active one.", base_map)
-        assets = [*day_assets(layer, days), *_own_assets(project, days)]
-        day_job = part.add_job("match_and_load", "Bring a day's due windows up to date.", *assets)
-        compare_job = part.add_job("compare_maps", "Compare two maps' results.", map_comparison)
-        part.watches.append(base_map_watch(map_job))
-        part.watches.append(due_windows_watch(day_job, days))
-        part.watches.append(rematch_watch(day_job, compare_job, days))
+def _add_roads(whole: Assembly) -> None:
+    project, days, matching = whole.project, whole.days, whole.project.settings.matching
+    delay = matching.window + matching.parking + matching.lateness
+    by_day = _fresh(project, matching.layer, delay, *day_assets(matching.layer, days))
+    outlets = [speed_exports, postgis_traffic] if project.settings.postgis else [speed_exports]
+    outlets = _fresh(project, matching.layer, _EXPORTS_AWAITED, *outlets)
+    add = whole.job("add_maps", "Add watched maps, and show the active one.", base_map)
+    match = whole.job("match_and_load", "Take days from fixes to PostGIS.", *by_day)
+    compare = whole.job("compare_maps", "Compare two maps' results.", map_comparison)
+    train = whole.job("train_profiles", "Learn from the days that changed.", speed_profiles)
+    publish = whole.job("publish_traffic", "Hand out the traffic graph.", *outlets)
+    register = whole.job("register_results", "Give days herd versions.", road_manifests_asset(days))
+    whole.watches += [base_map_watch(add), due_windows_watch(match, days)]
+    whole.watches += [rematch_watch(match, compare, days), *traffic_watches(train, publish)]
+    whole.watches.append(herd_watch(register, days))
+    if own := load_own_assets(project, days):
+        job = whole.job("own_assets", "Bring your own assets up to date.", *own)
+        whole.watches.append(own_assets_watch(job, own, days))
 
 
-def _own_assets(project: Project, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
-    """The user's assets run with ours, for each day whose windows change."""
-    if (reference := project.settings.dagster.assets) is None:
-        return []
-    assets = load_plugin(reference, project.folder)(days)
-    if not isinstance(assets, list) or not all(
-        isinstance(asset, dg.AssetsDefinition) and asset.partitions_def == days for asset in assets
-    ):
-        raise SettingsError(
-            f"dagster.assets: {reference} must return a list of assets whose `partitions_def` is "
-            "its argument."
-        )
-    return [asset.with_hooks({needs_project}) for asset in assets]
+def _fresh(
+    project: Project, layer: str, delay: timedelta, *assets: dg.AssetsDefinition
+) -> list[dg.AssetsDefinition]:
+    """They are stale when the layer's topic has been silent for too long. Files have no pace."""
+    if not project.is_streamed(layer):
+        return list(assets)
+    late = max(project.settings.alerts.silence + delay, timedelta(minutes=1))
+    policy = dg.FreshnessPolicy.time_window(fail_window=2 * late, warn_window=late)
+    return [
+        asset.map_asset_specs(lambda s: s.replace_attributes(freshness_policy=policy))
+        for asset in assets
+    ]

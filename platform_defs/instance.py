@@ -9,7 +9,7 @@ import dagster as dg
 import sqlalchemy as sa
 import yaml
 
-from platform_defs.assets.layers import instance_id
+from platform_defs.assets.reporting import instance_id
 from platform_defs.sensors.failures import cause_of, has_recovered, recent_failures
 from platform_defs.shared_instance import shared_settings
 from roadlake.base.locks import file_lock

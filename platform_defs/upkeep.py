@@ -5,7 +5,6 @@ from contextlib import nullcontext, suppress
 
 import dagster as dg
 
-from platform_defs.part import Part
 from platform_defs.pruning import prune_runs
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.watch import Moment, Watch, Work
@@ -27,10 +26,10 @@ def _step(work: Callable[[Context, Project], dict[str, int]]) -> dg.OpDefinition
     """Dagster would skip what follows a failed op, so each hands its problem on to the last."""
 
     @dg.op(name=work.__name__, description=work.__doc__, ins={"problems": dg.In(default_value=[])})
-    def step(context: Context, project: ProjectResource, problems: list[str]) -> list[str]:
+    def step(context: Context, roadlake: ProjectResource, problems: list[str]) -> list[str]:
         try:
-            with project.open() as opened:
-                context.add_output_metadata(work(context, opened))
+            with roadlake.open() as project:
+                context.add_output_metadata(work(context, project))
             return problems
         except RoadlakeError as error:
             context.log.error(problem := str(error))
@@ -97,17 +96,17 @@ def compact(context: Context, project: Project) -> dict[str, int]:
 
 
 @dg.op
-def report(project: ProjectResource, problems: list[str]) -> None:
+def report(roadlake: ProjectResource, problems: list[str]) -> None:
     """Fail the run if a step failed, and keep the reasons for `roadlake status`."""
     problems = list(dict.fromkeys(problems))
     # The catalog may be what failed, and then the problems say so.
-    with suppress(RoadlakeError) if problems else nullcontext(), project.open() as opened:
-        store_upkeep_problems(opened, problems)
+    with suppress(RoadlakeError) if problems else nullcontext(), roadlake.open() as project:
+        store_upkeep_problems(project, problems)
     if problems:
         raise RoadlakeError("\n".join(problems))
 
 
-@dg.job
+@dg.job(executor_def=dg.in_process_executor)
 def upkeep() -> None:
     """Keep the project small and restorable."""
     report(compact(retime(finish_erasures(prune(sweep(snapshot(retire(expire()))))))))
@@ -116,11 +115,10 @@ def upkeep() -> None:
 UPKEEP = Work(upkeep.name, lane=upkeep.name)
 
 
-def add_upkeep(part: Part, project: Project, days: dg.DailyPartitionsDefinition) -> None:
+def upkeep_watch() -> Watch:
     def find(now: Moment) -> Iterator[Work]:
         """Expires, snapshots, sweeps and compacts."""
         if not now.is_last_chance or upkeep_is_due(now.project):
             yield UPKEEP
 
-    part.jobs.append(upkeep)
-    part.watches.append(Watch("hourly_upkeep", find, [upkeep], cron="7 * * * *"))
+    return Watch("hourly_upkeep", find, [upkeep], cron="7 * * * *")

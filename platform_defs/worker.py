@@ -21,8 +21,7 @@ _PRELOADED = [
     "platform_defs.launcher",
     "dagster_aws.s3",
     "dagster_postgres",
-    "roadlake.roads.carrying",
-    "roadlake.roads.postgis.loads",
+    "roadlake.roads.pipeline",
 ]
 
 

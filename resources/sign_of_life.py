@@ -23,11 +23,6 @@ def is_ours(run: dg.DagsterRun) -> bool:
     return is_tagged or getattr(code, "module", None) == "platform_defs"
 
 
-@dg.failure_hook(required_resource_keys={"project"})
-def needs_project(_: dg.HookContext) -> None:
-    """For a user's asset in our jobs: the resource gives the sign, also if the asset runs alone."""
-
-
 @contextmanager
 def showing_life(
     instance: dg.DagsterInstance, run: dg.DagsterRun, idle_limit: Callable[[], timedelta]

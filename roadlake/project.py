@@ -27,8 +27,9 @@ from roadlake.streams.kafka import Kafka
 
 if TYPE_CHECKING:
     from roadlake.archive.rows import Rows
-    from roadlake.roads.matches import MatchedTraces
-    from roadlake.roads.postgis.loads import GeopackageLoads, PostgisLoads
+    from roadlake.roads.pipeline import Pipeline
+    from roadlake.roads.postgis.loads import Loads
+    from roadlake.roads.traces import MatchedTraces
     from roadlake.traffic.road_speeds import RoadSpeeds
 
 STATE_FOLDER = ".roadlake"
@@ -61,9 +62,15 @@ class Project:
 
     @cached_property
     def matches(self) -> "MatchedTraces":
-        from roadlake.roads.carrying import CarryingMatches
+        from roadlake.roads.traces import MatchedTraces
 
-        return CarryingMatches(self.result_sets, self.maps, self.layer, self.settings.matching)
+        return MatchedTraces(self.result_sets, self.maps)
+
+    @cached_property
+    def pipeline(self) -> "Pipeline":
+        from roadlake.roads.pipeline import Pipeline
+
+        return Pipeline(self.result_sets, self.maps, self.layer, self.settings.matching, self.loads)
 
     @cached_property
     def speeds(self) -> "RoadSpeeds":
@@ -72,7 +79,7 @@ class Project:
         return RoadSpeeds(self.result_sets, self.maps)
 
     @cached_property
-    def loads(self) -> "PostgisLoads | GeopackageLoads":
+    def loads(self) -> "Loads":
         from roadlake.roads.postgis.loads import GeopackageLoads, PostgisLoads
 
         if url := self.settings.postgis:

@@ -8,6 +8,7 @@ import typer
 
 import roadlake
 from roadlake.errors import InputError
+from roadlake.roads.due import Due
 from roadlake_cli.options import TABLE_ENDINGS, AsJson, MapFields, MapLayer, format_for, line_fields
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
 
@@ -54,7 +55,7 @@ def list_maps(as_json: AsJson = False) -> None:
         sets = project.result_sets
         listed = [
             asdict(each)
-            | {"windows_waiting": sum(sets.due_days(only=sets.of_map(each.id)).values())}
+            | {"windows_waiting": sum(Due(sets).days(only=sets.of_map(each.id)).values())}
             for each in project.maps.all()
         ]
     if as_json:

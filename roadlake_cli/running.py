@@ -57,8 +57,8 @@ def catch_up(project: "Project", upkeep: bool = False) -> bool:
     with open_instance(project) as instance:
         work = CatchUp(project, instance)
         work.run(*[UPKEEP] if upkeep else [])
-    for check, counts in work.failed_checks.items():
-        note(f"Warning: the check {check} failed: {counts}")
+    for failure in work.failed_checks.values():
+        note(f"Warning: {failure}")
     if work.problems:
         raise RoadlakeError("\n".join(work.problems))
     return bool(work.done)

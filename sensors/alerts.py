@@ -1,28 +1,47 @@
-"""Is anything wrong that the webhook has not heard of?"""
+"""Is anything wrong that the UI or the webhook has not heard of?"""
+
+import json
 
 import dagster as dg
 
+from platform_defs.assets.checks import nothing_quarantined, stream_flows
+from platform_defs.assets.placeholders import delete_placeholders
+from platform_defs.assets.reporting import evaluation
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.failures import cause_of, recent_failures
+from platform_defs.sensors.watch import is_shown
+from roadlake.operations.alerts import Alert, announce, topic_alerts
+
+_MEMORY = "roadlake/alerts"
 
 
-@dg.sensor(minimum_interval_seconds=30, default_status=dg.DefaultSensorStatus.RUNNING)
-def alerts(context: dg.SensorEvaluationContext, project: ProjectResource) -> dg.SkipReason:
-    """Tells `alerts.webhook` of failed runs, lag and silent topics."""
-    # It sends by itself and launches no run, since runs may be just what is broken.
-    from roadlake.operations.alerts import Alert, announce, topic_alerts
-
-    with project.open() as opened:
-        settings = opened.settings.alerts
-        if settings.webhook is None:
-            return dg.SkipReason("No `alerts.webhook` is set.")
-        found = [
-            Alert("failed_run", job, cause_of(context.instance, run))
-            for job, run in recent_failures(context.instance).items()
-        ]
-        for layer in opened.layers:
-            if opened.is_streamed(layer.name):
-                found += topic_alerts(layer, opened.kafka, settings)
-        webhook = settings.webhook.get_secret_value()
-        sent = announce(opened.lake.catalog, webhook, opened.folder.name, found)
-    return dg.SkipReason(f"{len(found)} alerts are firing; {sent} messages were sent.")
+@dg.sensor(
+    description="Keeps the checks of each `landing` current, and tells `alerts.webhook`.",
+    minimum_interval_seconds=30,
+    default_status=dg.DefaultSensorStatus.RUNNING,
+)
+def alerts(context: dg.SensorEvaluationContext, roadlake: ProjectResource) -> dg.SkipReason:
+    # It launches no run, since runs may be just what is broken. A failed tick would lose its
+    # cursor and its events, so it stores both by itself.
+    instance, storage = context.instance, context.instance.daemon_cursor_storage
+    delete_placeholders(instance)
+    memory = json.loads(storage.get_cursor_values({_MEMORY}).get(_MEMORY, "{}"))
+    failed = recent_failures(instance).items()
+    found = [Alert("failed_run", job, cause_of(instance, run)) for job, run in failed]
+    with roadlake.open() as project:
+        settings = project.settings.alerts
+        for layer in project.layers:
+            key, results = dg.AssetKey([layer.name, "landing"]), [nothing_quarantined(layer)]
+            if project.is_streamed(layer.name):
+                of_topic, lag = topic_alerts(layer, project.kafka, settings, memory)
+                found += of_topic
+                results.append(stream_flows([a.message for a in of_topic if a.stops_flow], lag))
+            for result in results:
+                if not is_shown(instance, key, result):
+                    instance.report_runless_asset_event(evaluation(instance, key, result))
+    try:
+        if settings.webhook:
+            announce(memory, settings.webhook.get_secret_value(), project.folder.name, found)
+    finally:
+        storage.set_cursor_values({_MEMORY: json.dumps(memory)})
+    return dg.SkipReason(" ".join(alert.message for alert in found) or "Nothing is wrong.")

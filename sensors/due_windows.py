@@ -1,34 +1,89 @@
-"""Which days have windows to match, measure or load?"""
+"""Which days have windows to match, measure or load, or results that Dagster has not heard of?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from platform_defs.assets.partitions import day_key, span_of
-from platform_defs.assets.roads import SCOPE_TAG
-from platform_defs.sensors.lanes import shared_days
+from platform_defs.assets.partitions import span_of
+from platform_defs.assets.roads import RECIPE_TAG, STAGE_OF, DayOptions, report_of
 from platform_defs.sensors.watch import Moment, Watch, Work
-from roadlake.base.clock import DAY_MS, HOUR_MS
+from roadlake.base.clock import DAY_MS, HOUR_MS, Period
+from roadlake.base.shards import WHOLE, Shard, shards_of
+from roadlake.roads.days import in_runs
+from roadlake.roads.due import Due, Scope
 
 # For this long after midnight, yesterday still counts as live.
 _LIVE_MS = HOUR_MS
+# A run shows its days as done only when it ends, so short ones show progress.
+_DAYS_PER_RUN: dict[Scope, int] = {"live": 1, "backlog": 7}
+_DAYS_PER_REPORT = 31
+_MATCHING, *_FINISHING = STAGE_OF
 
 
-def due_windows_watch(day_job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
+def due_windows_watch(job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
     def find(now: Moment) -> Iterator[Work | str]:
         """Asks for the newest day that is due. History has its own lane, apart from live days."""
-        known, live_since = span_of(days), now.project.lake.catalog.now_ms() - _LIVE_MS - DAY_MS
+        known, due = span_of(days), Due(now.project.result_sets, "live")
+        busy = {*due.days_to_match(), *due.days_to_finish()}
+        yield from day_work(now, job.name, known, "live") if busy else []
+        untold = set(due.days_to_count())
+        for asset in STAGE_OF:
+            untold.update(report_of(now.project, now.instance, asset).behind())
+        if min(busy | untold, default=known.start) < known.start:
+            yield "Older days have arrived. Reload the definitions to work on them."
+        for lane in ("live", "history"):
+            ours = [day for day in _within(known, untold - busy) if lane_of(now, day) == lane]
+            for run in in_runs(ours, _DAYS_PER_REPORT):
+                yield _work(now, job.name, "live", lane, run, list(STAGE_OF), until_done=True)
 
-        def lane_of(day: int) -> str:
-            return "live" if day > live_since else "history"
+    return Watch("due_windows", find, [job])
 
-        if now.has_workers:
-            yield from shared_days(now, day_job.name, days, "live", lane_of)
-        for day in now.project.result_sets.due_days("live", ready=True):
-            if day < known.start:
-                yield "Older days have arrived. Reload the definitions to work on them."
-            elif day < known.end and not now.has_workers:
-                yield Work(day_job.name, lane_of(day), day_key(day), tags=((SCOPE_TAG, "live"),))
 
-    return Watch("due_windows", find, [day_job])
+def lane_of(now: Moment, day: int) -> str:
+    return "live" if day > now.project.lake.catalog.now_ms() - _LIVE_MS - DAY_MS else "history"
+
+
+def day_work(now: Moment, job: str, known: Period, scope: Scope) -> Iterator[Work]:
+    """With workers, live days are split by vehicle and others by day, and speeds follow apart."""
+    sets, settings = now.project.result_sets, now.project.settings
+    due, work = Due(sets, scope), partial(_work, now, job, scope)
+    to_match, to_finish = _within(known, due.days_to_match()), _within(known, due.days_to_finish())
+
+    def lane(day: int) -> str:
+        name = "rematch" if scope == "backlog" else lane_of(now, day)
+        is_split = now.has_workers and name != "live"
+        return f"{name}{day // DAY_MS % settings.dagster.lanes}" if is_split else name
+
+    if not now.has_workers:
+        for run in in_runs({*to_match, *to_finish}, _DAYS_PER_RUN[scope]):
+            yield work(lane(run[0]), run, list(STAGE_OF))
+        return
+    for day in to_finish:
+        # The GeoPackage belongs in the project's folder.
+        yield work(f"{lane(day)} speeds", [day], _FINISHING, on_worker=bool(settings.postgis))
+    for day in to_match:
+        for shard in shards_of(settings.dagster.shards) if lane(day) == "live" else [WHOLE]:
+            if shard == WHOLE or day in Due(sets, scope, shard).days_to_match():
+                yield work(f"{lane(day)} {shard}", [day], [_MATCHING], shard, on_worker=True)
+
+
+def _work(
+    now: Moment,
+    job: str,
+    scope: Scope,
+    lane: str,
+    days: list[int],
+    assets: list[str],
+    shard: Shard = WHOLE,
+    **others: bool,
+) -> Work:
+    options = DayOptions(redo=False, scope=scope, shard=str(shard))
+    tags = ((RECIPE_TAG, now.project.result_sets.recipe_id),) if others.get("on_worker") else ()
+    keys = None if len(assets) == len(STAGE_OF) else tuple(map(dg.AssetKey, assets))
+    return Work(job, lane, tuple(days), keys, dict.fromkeys(assets, options), tags, **others)
+
+
+def _within(known: Period, days: Iterable[int]) -> list[int]:
+    return [day for day in days if known.start <= day < known.end]

@@ -5,15 +5,16 @@ what is due until it is done; this module only keeps requests from piling up.
 """
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
 
-from platform_defs.assets.shards import SHARD_TAG
+from platform_defs.assets.partitions import day_key
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.dead_runs import unfinished_runs
+from roadlake.base.retry import backoff_s
 from roadlake.project import Project
 
 LANE_TAG = "roadlake/lane"
@@ -31,32 +32,34 @@ class Work:
     job: str
     #: A lane has one run at a time.
     lane: str
-    partition: str | None = None
-    #: Makes it a backfill, in one run, from `partition` to this one.
-    last_partition: str | None = None
+    #: The starts of days that follow each other, newest first.
+    days: tuple[int, ...] = ()
     #: Left out: the whole job.
     assets: tuple[dg.AssetKey, ...] | None = None
+    #: By the name of their step.
+    options: Mapping[str, dg.Config] = field(default_factory=dict, compare=False)
+    tags: tuple[tuple[str, str], ...] = ()
     #: `roadlake run` does other work once, since a live topic would keep it going for ever.
     until_done: bool = False
-    tags: tuple[tuple[str, str], ...] = ()
     on_worker: bool = False
 
     @property
     def name(self) -> str:
-        shard = dict(self.tags).get(SHARD_TAG)
-        return "/".join(filter(None, [self.job, self.partition, self.last_partition, shard]))
+        return "/".join([self.job, self.lane, *map(day_key, self.days[:1])])
 
     @property
-    def partition_key(self) -> str | None:
-        return None if self.last_partition else self.partition
-
-    @property
-    def run_tags(self) -> dict[str, str]:
+    def run(self) -> dict[str, Any]:
+        """As `RunRequest` and `execute_in_process` both take it."""
         tags = dict(self.tags) | ({WORKER_TAG: "true"} if self.on_worker else {})
-        if self.partition and self.last_partition:
-            tags["dagster/asset_partition_range_start"] = self.partition
-            tags["dagster/asset_partition_range_end"] = self.last_partition
-        return tags
+        if len(self.days) > 1:
+            tags["dagster/asset_partition_range_start"] = day_key(self.days[-1])
+            tags["dagster/asset_partition_range_end"] = day_key(self.days[0])
+        return {
+            "partition_key": day_key(self.days[0]) if len(self.days) == 1 else None,
+            "asset_selection": self.assets,
+            "run_config": dg.RunConfig(ops=dict(self.options)).to_config_dict(),
+            "tags": tags | {WORK_TAG: self.name},
+        }
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,9 @@ def as_sensor(watch: Watch) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(
-        context: dg.SensorEvaluationContext, project: ProjectResource
+        context: dg.SensorEvaluationContext, roadlake: ProjectResource
     ) -> list[dg.RunRequest] | dg.SkipReason:
-        return _requests(watch, project, context.instance)
+        return _requests(watch, roadlake, context.instance)
 
     return sensor
 
@@ -112,9 +115,9 @@ def as_schedule(watch: Watch) -> dg.ScheduleDefinition:
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(
-        context: dg.ScheduleEvaluationContext, project: ProjectResource
+        context: dg.ScheduleEvaluationContext, roadlake: ProjectResource
     ) -> list[dg.RunRequest] | dg.SkipReason:
-        return _requests(watch, project, context.instance)
+        return _requests(watch, roadlake, context.instance)
 
     return schedule
 
@@ -123,6 +126,17 @@ def newest_version(instance: dg.DagsterInstance, asset: dg.AssetKey) -> str | No
     event = instance.get_latest_materialization_event(asset)
     tags = event.asset_materialization.tags if event and event.asset_materialization else None
     return (tags or {}).get("dagster/data_version")
+
+
+def is_shown(instance: dg.DagsterInstance, asset: dg.AssetKey, result: dg.AssetCheckResult) -> bool:
+    """Whether the check's newest evaluation, or a run that is about to make one, says the same."""
+    key = dg.AssetCheckKey(asset, str(result.check_name))
+    record = instance.get_latest_asset_check_evaluation_record(key)
+    if record and record.status.value == "PLANNED":
+        run = instance.get_run_by_id(record.run_id)
+        return bool(run and not run.is_finished)
+    shown = record and record.event and record.event.get_dagster_event().asset_check_evaluation_data
+    return bool(shown and (shown.passed, shown.description) == (result.passed, result.description))
 
 
 def _requests(
@@ -146,20 +160,17 @@ def _requests(
 
 
 def _request(work: Work, watch: Watch) -> dg.RunRequest:
-    return dg.RunRequest(
-        job_name=None if watch.cron else work.job,
-        partition_key=work.partition_key,
-        asset_selection=work.assets,
-        tags=work.run_tags | {LANE_TAG: work.lane, WORK_TAG: work.name},
-    )
+    run = work.run
+    run["tags"][LANE_TAG] = work.lane
+    return dg.RunRequest(job_name=None if watch.cron else work.job, **run)
 
 
 def _is_backing_off(instance: dg.DagsterInstance, work: Work) -> bool:
     """Each failure in a row doubles the wait before the same work is asked for again."""
     same_work = dg.RunsFilter(tags={WORK_TAG: work.name})
     newest = instance.get_run_records(same_work, limit=_FAILURES_COUNTED)
-    failures = [*(record.dagster_run.is_success for record in newest), True].index(True)
+    failures = [*(not record.dagster_run.is_failure for record in newest), True].index(True)
     if not failures:
         return False
-    wait_s = min(_FIRST_RETRY_S * 2 ** (failures - 1), _LONGEST_WAIT_S)
+    wait_s = backoff_s(failures, _FIRST_RETRY_S, _LONGEST_WAIT_S)
     return time.time() < (newest[0].end_time or 0) + wait_s

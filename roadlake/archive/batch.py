@@ -51,6 +51,7 @@ class ArchiveFile:
     entries: list[dict[str, Any]]
     #: Hour, minutes and fixes, as in the catalog's `coverage`.
     coverage: list[tuple[int, int, int]]
+    reasons: dict[str, int] | None = None
 
 
 @dataclass
@@ -171,6 +172,7 @@ def _register(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
             schema_hash=added.schema_hash,
             memory_bytes=added.memory_bytes,
             spans=added.spans,
+            reasons=added.reasons,
         )
         ours = {"file_id": added.file.id, "layer": batch.layer}
         entries += [_BLANK_ENTRY | e | ours | {"number": n} for n, e in enumerate(added.entries)]

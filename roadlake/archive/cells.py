@@ -8,13 +8,14 @@ import sqlalchemy as sa
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import cells, index_entries
-from roadlake.base.clock import DAY_MS, Period
+from roadlake.base.clock import ALWAYS, DAY_MS, Period
 from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 
 #: Who follows the cells' changes: Dagster, the manifests or compaction.
 Follower = Literal["reported", "described", "compacted"]
+_SHOWING: tuple[Follower, ...] = "reported", "described"
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,23 @@ def changed_cells(layer: Layer, follower: Follower | None, days: Period) -> list
 
     With no follower, that is every cell.
     """
-    changed = (
-        sa.select(cells.c.day, cells.c.tile)
-        .where(
-            cells.c.layer == layer.name, cells.c.changes != (cells.c[follower] if follower else 0)
-        )
-        .where(cells.c.day >= days.start, cells.c.day < days.end)
-        .order_by(cells.c.day.desc(), cells.c.tile)
-    )
+    seen = cells.c[follower] if follower else 0
+    changed = sa.select(cells.c.day, cells.c.tile).filter_by(layer=layer.name)
     with layer.lake.catalog.read() as tx:
-        return [(day, tile) for day, tile in tx.execute(changed)]
+        # Sorted and narrowed here, or the database would take the index that has every cell.
+        found = tx.execute(changed.where(cells.c.changes != seen)).tuples().all()
+    known = [(day, tile) for day, tile in found if days.start <= day < days.end]
+    return sorted(known, key=lambda cell: (-cell[0], cell[1]))
 
 
-def first_day(lake: Lake) -> int | None:
-    with lake.catalog.read() as tx:
-        return tx.scalar(sa.select(sa.func.min(cells.c.day)))
+def first_day(layer: Layer) -> int | None:
+    """The oldest that has records, or whose loss of them has yet to be shown."""
+    entries = sa.select(sa.func.min(index_entries.c.window_start)).filter_by(layer=layer.name)
+    with layer.lake.catalog.read() as tx:
+        oldest = [tx.scalar(entries)]
+    for follower in _SHOWING:
+        oldest += [day for day, _ in changed_cells(layer, follower, ALWAYS)[-1:]]
+    return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
 
 
 def reports_to(lake: Lake, listener: str) -> bool:

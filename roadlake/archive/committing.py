@@ -21,6 +21,7 @@ from roadlake.archive.first_times import settle_if_empty
 from roadlake.archive.formats import encode
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, Placed, place
+from roadlake.archive.quarantine import commonest_reasons
 from roadlake.base.clock import HOUR_MS, MINUTE_MS, day_of
 from roadlake.errors import ConflictError, RoadlakeError
 from roadlake.lake.files import Lake, Slot, Written, new_slot
@@ -76,6 +77,7 @@ def commit(layer: Layer, batch: Batch, contents: list[Content]) -> None:
                     spans=spans_of(table),
                     entries=entries,
                     coverage=_coverage(layer, table, batch.archived_at) if entries else [],
+                    reasons=None if entries else commonest_reasons(table),
                 )
             )
         # Written last, so a journal in storage proves that its files are whole.

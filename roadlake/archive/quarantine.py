@@ -1,5 +1,6 @@
 """Read the records that could not be decoded or placed."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -8,6 +9,8 @@ from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
 from roadlake.lake.catalog.schema import files
 from roadlake.streams.records import RAW
+
+_REASONS_KEPT, _OTHER = 20, "other reasons"
 
 
 def quarantined(layer: Layer) -> Iterator[pa.Table]:
@@ -18,3 +21,17 @@ def quarantined(layer: Layer) -> Iterator[pa.Table]:
         table = read_table(layer.lake, file.path, ["reason", *RAW.names])
         named = {name.lstrip("_"): table[name] for name in ["reason", *RAW.names]}
         yield pa.table({"layer": pa.repeat(layer.name, len(table)), **named})
+
+
+def commonest_reasons(quarantine: pa.Table) -> dict[str, int]:
+    return dict(Counter(quarantine["reason"].to_pylist()).most_common(_REASONS_KEPT))
+
+
+def reasons_since(layer: Layer, since_ms: int) -> Counter[str]:
+    """How many of the records that came since then are in the quarantine, by reason."""
+    recent = layer.live_files("quarantine").where(files.c.archived_at >= since_ms)
+    counts: Counter[str] = Counter()
+    with layer.lake.catalog.read() as tx:
+        for rows, reasons in tx.execute(recent.with_only_columns(files.c.rows, files.c.reasons)):
+            counts += Counter(reasons) + Counter({_OTHER: rows - Counter(reasons).total()})
+    return counts

@@ -111,3 +111,11 @@ cells = Table(
     Column("described", BigInteger, nullable=False),
     Column("compacted", BigInteger, nullable=False),
 )
+for _follower in ("reported", "described"):
+    _behind = cells.c.changes != cells.c[_follower]
+    Index(
+        f"roadlake_cells_not_{_follower}",
+        cells.c.layer,
+        sqlite_where=_behind,
+        postgresql_where=_behind,
+    )

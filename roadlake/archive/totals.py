@@ -7,36 +7,44 @@ import sqlalchemy as sa
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import incidents, positions
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import is_live
 
 
 @dataclass(frozen=True)
 class Totals:
     read: int
-    rows: int
     quarantined: int
     #: Expired, or taken back by `import --undo`.
     removed: int
-    #: Newest first, with `at`, `lost_offsets` and `message`.
-    incidents: list[sa.Row]
 
     @property
-    def unaccounted(self) -> int:
-        return self.read - self.rows - self.quarantined - self.removed
+    def rows(self) -> int:
+        """Every commit keeps this balance, so no file needs to be counted."""
+        return self.read - self.quarantined - self.removed
 
 
 def totals(layer: Layer) -> Totals:
     with layer.lake.catalog.read() as tx:
+        return _totals(tx, layer)
 
-        def total(column: sa.Column, *conditions: sa.ColumnElement[bool]) -> int:
-            return int(tx.scalar(sa.select(sa.func.sum(column)).where(*conditions)) or 0)
 
-        ours, read_by_us = files.c.owner == layer.name, positions.c.layer == layer.name
-        noticed = incidents.select().filter_by(layer=layer.name).order_by(incidents.c.at.desc())
-        return Totals(
-            read=total(positions.c.records, read_by_us),
-            rows=total(files.c.rows, ours, files.c.kind == "records", is_live),
-            quarantined=total(files.c.rows, ours, files.c.kind == "quarantine", is_live),
-            removed=total(positions.c.removed, read_by_us),
-            incidents=list(tx.execute(noticed)),
-        )
+def unaccounted(layer: Layer) -> int:
+    """By how many records the files miss that balance."""
+    with layer.lake.catalog.read() as tx:
+        return _totals(tx, layer).rows - _rows(tx, layer, "records")
+
+
+def incidents_of(layer: Layer) -> list[sa.Row]:
+    """Newest first, with `at`, `lost_offsets` and `message`."""
+    noticed = incidents.select().filter_by(layer=layer.name).order_by(incidents.c.at.desc())
+    with layer.lake.catalog.read() as tx:
+        return list(tx.execute(noticed))
+
+
+def _totals(tx: sa.Connection, layer: Layer) -> Totals:
+    sums = sa.select(sa.func.sum(positions.c.records), sa.func.sum(positions.c.removed))
+    read, removed = tx.execute(sums.where(positions.c.layer == layer.name)).one()
+    return Totals(int(read or 0), _rows(tx, layer, "quarantine"), int(removed or 0))
+
+
+def _rows(tx: sa.Connection, layer: Layer, kind: str) -> int:
+    return int(tx.scalar(layer.live_files(kind).with_only_columns(sa.func.sum(files.c.rows))) or 0)

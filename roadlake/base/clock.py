@@ -21,6 +21,7 @@ class Period(NamedTuple):
     end: int = 2**62
 
 
+ALWAYS = Period()
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -51,5 +52,4 @@ def start_of(day: date) -> int:
 def period_between(start: datetime | None, end: datetime | None) -> Period:
     if any(moment and not getattr(moment, "tzinfo", None) for moment in (start, end)):
         raise InputError("A time needs a zone, as in datetime(2025, 6, 1, tzinfo=UTC).")
-    always = Period()
-    return Period(to_ms(start) if start else always.start, to_ms(end) if end else always.end)
+    return Period(to_ms(start) if start else ALWAYS.start, to_ms(end) if end else ALWAYS.end)

@@ -58,12 +58,3 @@ herd_formats = Table(
     Column("schema_hash", Text, primary_key=True),
     Column("version", Integer, nullable=False),
 )
-
-# A hash of the result files that a day had when it was last registered.
-herd_days = Table(
-    "roadlake_herd_days",
-    metadata,
-    Column("day", Text, primary_key=True),
-    Column("seen", Text, nullable=False),
-    Column("seen_at", BigInteger, nullable=False),
-)

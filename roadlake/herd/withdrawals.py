@@ -1,13 +1,17 @@
 """Records that leave a cell stay in storage for a while, but no registered version gives them."""
 
+from datetime import date
+
 import sqlalchemy as sa
 
 from roadlake.archive.changes import RecordsChanged
-from roadlake.base.clock import day_of
-from roadlake.herd.schema import herd_days, herd_lineage, herd_versions
+from roadlake.base.clock import day_of, start_of
+from roadlake.herd.schema import herd_lineage, herd_versions
 from roadlake.lake.catalog.database import get_fact, in_chunks, set_fact
+from roadlake.roads.followers import forget
 
-_NEVER_SEEN = {"seen": "", "seen_at": 0}
+#: The name under which the registry follows the days of results.
+FOLLOWER = "herd"
 
 
 def archive_dataset(layer: str) -> str:
@@ -27,8 +31,8 @@ def follow_archive(tx: sa.Connection, event: object) -> None:
         return
     set_fact(tx, f"removed_at:{event.layer}", str(event.at))
     while ids := _children(tx, ids):
-        for chunk in in_chunks(sorted(_mark(tx, ids, "INVALID"))):
-            tx.execute(herd_days.update().where(herd_days.c.day.in_(chunk)), _NEVER_SEEN)
+        days = _mark(tx, ids, "INVALID")
+        forget(tx, FOLLOWER, [start_of(date.fromisoformat(day)) for day in days])
 
 
 def last_removal_ms(tx: sa.Connection, layer: str) -> int:

@@ -39,6 +39,8 @@ PIECES = pa.schema(
     ]
 )
 
+TRACES = PIECES.append(pa.field("geometry", pa.binary()))
+
 # One row for each distinct fix. It has either a place on a segment or a reason.
 MATCHED_FIXES = pa.schema(
     [

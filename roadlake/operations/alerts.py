@@ -1,6 +1,5 @@
 """Tell a webhook when something goes wrong, once, and again when it is over."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +7,11 @@ import httpx
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.progress import lag_of
-from roadlake.archive.totals import totals
-from roadlake.base.clock import HOUR_MS, MINUTE_MS
+from roadlake.archive.totals import incidents_of
+from roadlake.base.clock import HOUR_MS, iso_time
 from roadlake.base.failures import Failures
 from roadlake.base.http_client import http_client
 from roadlake.errors import RoadlakeError, ServiceError
-from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.settings.base import milliseconds
 from roadlake.settings.operations import AlertSettings
 from roadlake.streams.kafka import Kafka
@@ -25,43 +23,51 @@ class Alert:
     subject: str
     message: str
 
+    @property
+    def stops_flow(self) -> bool:
+        return self.kind in ("lag", "silence", "unreachable")
 
-def topic_alerts(layer: Layer, kafka: Kafka, settings: AlertSettings) -> list[Alert]:
-    """Call it regularly: it judges the topic by how its end has moved between calls."""
-    catalog, name = layer.lake.catalog, str(layer.settings.topic)
-    now = catalog.now_ms()
-    newest = totals(layer).incidents[:1]
+
+#: Plain JSON, which the caller keeps between calls.
+Memory = dict[str, Any]
+
+
+def topic_alerts(
+    layer: Layer, kafka: Kafka, settings: AlertSettings, memory: Memory
+) -> tuple[list[Alert], int | None]:
+    """With the lag, if known. Call it regularly: it judges by how the topic's end has moved."""
+    name, now = str(layer.settings.topic), layer.lake.catalog.now_ms()
+    newest = incidents_of(layer)[:1]
     alerts = [Alert("incident", layer.name, i.message) for i in newest if now - i.at < HOUR_MS]
     try:
         lag, topic = lag_of(layer, kafka)
     except RoadlakeError as error:
         # Nothing shows that these are over.
-        told = [Alert(**alert) for alert in _recall(catalog, "alerts").values()]
+        told = [Alert(**alert) for alert in memory.get("told", {}).values()]
         alerts += [a for a in told if a.subject == layer.name and a.kind in ("lag", "silence")]
-        return [*alerts, Alert("unreachable", layer.name, str(error))]
+        return [*alerts, Alert("unreachable", layer.name, str(error))], None
     end = sum(topic.ends.values())
 
-    seen = _recall(catalog, f"alerts {layer.name}")
+    seen = memory.setdefault(f"layer {layer.name}", {})
     if seen.get("end") != end:
         seen |= {"end": end, "end_since": now}
     # Archiving is behind for as long as it has not reached an end that the topic once had.
     # One that was made anew has lower ends.
     if not lag or not end - lag < seen.get("goal", 0) <= end:
         seen |= {"goal": end, "goal_since": now}
-    _remember(catalog, f"alerts {layer.name}", seen)
 
-    if (behind_ms := now - seen["goal_since"]) >= milliseconds(settings.lag):
-        message = f"{lag:,} records of {name} wait, some for over {behind_ms // MINUTE_MS} minutes."
+    if now - seen["goal_since"] >= milliseconds(settings.lag):
+        message = f"{lag:,} records of {name} wait, some since {iso_time(seen['goal_since'])}."
         alerts.append(Alert("lag", layer.name, message))
-    if (silent_ms := now - seen["end_since"]) >= milliseconds(settings.silence):
-        message = f"{name} has had no new record for {silent_ms // MINUTE_MS} minutes."
+    if now - seen["end_since"] >= milliseconds(settings.silence):
+        message = f"{name} has had no new record since {iso_time(seen['end_since'])}."
         alerts.append(Alert("silence", layer.name, message))
-    return alerts
+    return alerts, lag
 
 
-def announce(catalog: Catalog, webhook: str, project: str, alerts: list[Alert]) -> int:
+def announce(memory: Memory, webhook: str, project: str, alerts: list[Alert]) -> int:
     """Send what began or ended since the last call. What could not be sent is sent next time."""
-    told = _recall(catalog, "alerts")
+    told = memory.get("told", {})
     current = {f"{alert.kind} {alert.subject}": vars(alert) for alert in alerts}
     news = [(key, "firing", current[key]) for key in current if key not in told]
     news += [(key, "resolved", told[key]) for key in told if key not in current]
@@ -71,7 +77,7 @@ def announce(catalog: Catalog, webhook: str, project: str, alerts: list[Alert]) 
         with failures.noting(_RefusedError):
             _post(webhook, {"text": _plain(text), "project": project, "state": state, **alert})
             told = {k: v for k, v in (told | {key: alert}).items() if k != key or state == "firing"}
-            _remember(catalog, "alerts", told)
+            memory["told"] = told
     failures.raise_any()
     return len(news)
 
@@ -94,13 +100,3 @@ def _post(webhook: str, body: dict[str, str]) -> None:
         raise ServiceError(failed(type(error).__name__)) from None
     if not reply.is_success:
         raise _RefusedError(failed(f"it answered {reply.status_code}"))
-
-
-def _recall(catalog: Catalog, name: str) -> dict[str, Any]:
-    with catalog.read() as tx:
-        return dict(json.loads(get_fact(tx, name) or "{}"))
-
-
-def _remember(catalog: Catalog, name: str, value: dict[str, Any]) -> None:
-    with catalog.write() as tx:
-        set_fact(tx, name, json.dumps(value))

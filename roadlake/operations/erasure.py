@@ -31,6 +31,7 @@ from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.operations.erasure_search import ErasureSearch
 from roadlake.project import Project
+from roadlake.roads.stages import STAGES
 
 OUT_OF_REACH = [
     "Kafka, until its retention has passed, and whatever else reads it, such as Flink jobs",
@@ -111,9 +112,9 @@ def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
     counts, beyond = _erase_features(search, keep=True)
     with lake.catalog.write() as tx:
         count_removed(tx, counts)
-    for what, stage in {"matching": "matches", "speeds": "speeds", "loads": "loads"}.items():
+    for what, stage in zip(("matching", "speeds", "loads"), STAGES, strict=True):
         with search.trying(what):
-            getattr(project, stage).refresh(Period())
+            project.pipeline.run(stage)
     with search.trying("loads"):
         if project.result_sets.active():
             project.loads.tidy()

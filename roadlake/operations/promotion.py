@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from roadlake.base.clock import Period
 from roadlake.errors import InputError
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations import publishing
 from roadlake.project import Project
 from roadlake.roads.base_maps import BaseMap
 from roadlake.roads.comparison import Comparison, compare
+from roadlake.roads.due import Due
 from roadlake.roads.result_sets import ResultSet
 from roadlake.roads.waiting import retry_now
 
@@ -62,7 +62,55 @@ def report(project: Project, old: BaseMap, new: BaseMap) -> Report:
     after = sets.of_map(new.id)
     results = compare(project.lake, project.maps, before, after)
     kilometres = project.maps.diff(old.id, new.id).kilometres
-    return Report(old, new, kilometres, results, sets.missing(after))
+    return Report(old, new, kilometres, results, Due(sets, "backlog").missing(after))
+
+
+def successor(project: Project) -> ResultSet | None:
+    """The set that may take over: that for new settings, or else that of the newest map."""
+    sets, maps = project.result_sets, project.maps
+    same, newest = (sets.of_map(each.id) for each in (maps.require_active(), maps.all()[-1]))
+    if not sets.follows_settings():
+        return None
+    if not same.active:
+        return same
+    return None if newest.activated_at else newest
+
+
+def review_version(project: Project) -> str:
+    """Changes whenever `review` may have something else to say."""
+    active, new = project.result_sets.require_active(), successor(project)
+    # With the time, settings that go to and fro are compared each time.
+    version = f"{active.id} since {active.activated_at}"
+    if new is None:
+        return version
+    if Due(project.result_sets, "backlog").missing(new):
+        return f"{version} to {new.id}, unfinished"
+    return (
+        f"{version} to {new.id}, {'automatic' if project.settings.maps.auto_promote else 'by hand'}"
+    )
+
+
+def review(project: Project) -> tuple[str, Report | None]:
+    """Say whether the successor should take over, and let it if it may do so by itself."""
+    old = project.maps.require_active()
+    if (successor_set := successor(project)) is None:
+        return f"{old.name} ({old.id}) is active. No other map or settings wait.", None
+    new = project.maps.find(successor_set.map_id)
+    found, name = report(project, old, new), "The new settings" if new.active else new.name
+    if found.windows_missing:
+        return f"{name}: {found.windows_missing:,} windows are yet to be matched.", found
+    # With no id, the command takes the newest map, which may be one that was rolled back.
+    verdict, command = found.results.verdict, f"roadlake map promote {new.id}"
+    if found.results.fall:
+        advice = f"Keep {old.name}. To switch all the same: {command} --force"
+    elif project.settings.maps.auto_promote or new.active:
+        promote(project, new)
+        advice = "Promoted."
+    elif found.results.is_worse:
+        advice = f"Keep {old.name}. To switch all the same: {command}"
+    else:
+        advice = f"To switch: {command}"
+    return f"{name}: {verdict}. {advice}", found
 
 
 def promote(project: Project, base_map: BaseMap, force: bool = False) -> bool:
@@ -109,14 +157,13 @@ def remove(project: Project, base_map: BaseMap) -> None:
 
 def _catch_up(project: Project, result_set: ResultSet) -> None:
     """Do the few windows that live or late data made due, and refuse if history is missing."""
-    if missing := project.result_sets.missing(result_set):
+    if missing := Due(project.result_sets, "backlog").missing(result_set):
         raise InputError(
             f"{missing:,} windows are yet to be matched on the map {result_set.map_id}.\n"
             "Nothing was changed. Run `roadlake rematch`, or wait for `roadlake up` to finish them."
         )
     retry_now(project.result_sets)
-    for stage in (project.matches, project.speeds, project.loads):
-        stage.refresh(Period())
+    project.pipeline.catch_up()
 
 
 def _switch(project: Project, result_set: ResultSet) -> None:
@@ -124,6 +171,6 @@ def _switch(project: Project, result_set: ResultSet) -> None:
     project.result_sets.activate(result_set)
     project.result_sets.follow_settings()
     publishing.point_at_active(project)
-    project.loads.refresh(Period())
+    project.pipeline.run("loaded")
     project.loads.tidy()
     take_snapshot(project.lake)

@@ -7,12 +7,13 @@ from typing import Any
 from roadlake.archive.erasure_progress import is_erasure_unfinished
 from roadlake.archive.landing import checked_lag
 from roadlake.archive.layer import Layer
-from roadlake.archive.totals import totals
-from roadlake.base.clock import Period, iso_time
+from roadlake.archive.totals import incidents_of, totals
+from roadlake.base.clock import iso_time
 from roadlake.errors import RoadlakeError
 from roadlake.operations.upkeep import upkeep_problems
 from roadlake.project import Project
-from roadlake.roads.results import Results
+from roadlake.roads.days import TOO_LATE, totals_of
+from roadlake.roads.due import Due
 from roadlake.roads.waiting import waiting
 
 
@@ -20,15 +21,16 @@ def status(project: Project) -> dict[str, Any]:
     report: dict[str, Any] = {
         "layers": {layer.name: _layer_status(project, layer) for layer in project.layers},
         "maps": [asdict(m) | {"added_at": iso_time(m.added_at)} for m in project.maps.all()],
-        "windows_waiting": sum(project.result_sets.due_days().values()),
+        "windows_waiting": sum(Due(project.result_sets).days().values()),
         "retries": [asdict(wait) for wait in waiting(project.result_sets)],
         "notices": list(_notices(project)),
         "results": None,
     }
     if active := project.result_sets.active():
-        summary = Results(project.lake, active).summary("matched", Period())
-        sums = {name: int(summary.totals[name]) for name in ("fixes", "matched", "speeds")}
-        report["results"] = {"windows": summary.windows, **sums}
+        with project.lake.catalog.read() as tx:
+            report["results"] = totals_of(tx, active.id, "windows", "fixes", "matched", "speeds")
+        if late := report["results"]["too_late"]:
+            report["notices"].append(f"{late:,} fixes are {TOO_LATE}")
     return report
 
 
@@ -49,13 +51,13 @@ def _notices(project: Project) -> Iterator[str]:
 
 
 def _layer_status(project: Project, layer: Layer) -> dict[str, Any]:
-    counted = totals(layer)
+    counted, incidents = totals(layer), incidents_of(layer)
     report: dict[str, Any] = {
         "rows": counted.rows,
         "quarantined": counted.quarantined,
         "lag": 0,
-        "lost_offsets": sum(incident.lost_offsets for incident in counted.incidents),
-        "incidents": [{"at": iso_time(i.at), "message": i.message} for i in counted.incidents],
+        "lost_offsets": sum(incident.lost_offsets for incident in incidents),
+        "incidents": [{"at": iso_time(i.at), "message": i.message} for i in incidents],
         "problems": [],
     }
     try:

@@ -57,7 +57,7 @@ def _match_for_the_last_time(project: Project, layer: Layer, days: set[int]) -> 
     if sets := [each for each in project.result_sets.all() if each.layer == layer.name]:
         reach = max(each.window_ms + each.before_ms + each.after_ms for each in sets)
         for day in days:
-            project.matches.refresh(Period(day - reach, day + DAY_MS + reach))
+            project.pipeline.run("matched", Period(day - reach, day + DAY_MS + reach))
 
 
 def _compact_results(project: Project) -> int:

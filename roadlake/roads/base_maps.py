@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from roadlake.errors import ConflictError, InputError, MissingFileError
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import is_live, new_slot
+from roadlake.lake.files import new_slot
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.maps.graph import RoadGraph, graph_id, read_graph, write_graph
@@ -98,8 +98,7 @@ class Maps:
             for each in sets:
                 self._sets.remove(tx, each.id)
             tx.execute(maps.delete().filter_by(id=base_map.id))
-            owned = sa.select(files.c.id).where(files.c.owner == base_map.id, is_live)
-            self._lake.drop(tx, tx.scalars(owned).all())
+            self._lake.drop_all(tx, base_map.id)
         for path in list(self._cache.list(f"maps/{base_map.id}")):
             self._cache.delete(path)
 

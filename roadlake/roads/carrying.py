@@ -1,24 +1,22 @@
 """Re-match only what a map change can touch, and carry the rest over under the new ids."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.base.clock import Period
-from roadlake.errors import InputError
 from roadlake.maps.change.diff import MapDiff
 from roadlake.maps.change.reach import Reach
 from roadlake.maps.change.twins import NONE
 from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
-from roadlake.roads.matches import FIXES_AT_ONCE, MatchedTraces, products_of
-from roadlake.roads.result_sets import ResultSet
+from roadlake.roads.base_maps import Maps
+from roadlake.roads.matches import FIXES_AT_ONCE, Matcher, products_of, stored_matches
+from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Product, Results
-from roadlake.roads.speed_totals import speeds_product
-from roadlake.roads.speeds import SPEEDS
+from roadlake.roads.speeds import SPEEDS, speeds_product
 from roadlake.roads.trace_keys import TraceKeys, among
 
 log = logging.getLogger(__name__)
@@ -27,23 +25,23 @@ log = logging.getLogger(__name__)
 _SWAY_MS = 20_000
 
 
-@dataclass
-class CarryingMatches(MatchedTraces):
+@dataclass(frozen=True)
+class Carrier:
+    sets: ResultSets
+    maps: Maps
     _diffs: dict[tuple[str, str], tuple[MapDiff, Reach]] = field(default_factory=dict)
 
-    def refresh_set(self, result_set: ResultSet, period: Period) -> int:
-        return self._keep_sealed(result_set, period) + super().refresh_set(result_set, period)
-
-    def match(self, result_set: ResultSet, starts: list[int]) -> Matches:
-        source = self.sets.require_active()
+    def carried(self, matcher: Matcher, starts: list[int]) -> Matches | None:
+        """None if the active set has nothing to offer for these windows."""
+        source, result_set = self.sets.require_active(), matcher.result_set
         if not self.sets.can_carry(source, result_set, starts):
-            return super().match(result_set, starts)
+            return None
         diff, reach = self._diff(source, result_set)
-        old = self.stored(source, starts)
+        old = stored_matches(self.sets.lake, source, starts)
         if reach.is_empty:
             return _renumbered(old, diff)
 
-        fixes = self.fixes_for(result_set, starts)
+        fixes = matcher.fixes_for(starts)
         keys = TraceKeys(fixes["vehicle_id"], result_set.window_ms)
         fix_keys = keys.of(fixes, "timestamp")
         times = fixes["timestamp"].cast(pa.int64()).to_numpy()
@@ -62,7 +60,7 @@ class CarryingMatches(MatchedTraces):
             return _renumbered(old, diff)
         needed = among(fix_keys, keys.with_margins(touched, result_set))
         wanted = among(fix_keys[needed], touched)
-        fresh = self.match_fixes(result_set, fixes.filter(needed), starts, wanted)
+        fresh = matcher.match_fixes(fixes.filter(needed), starts, wanted)
         kept = Matches(
             old.pieces.filter(~among(piece_keys, touched)),
             old.fixes.filter(~among(keys.of(old.fixes, "window_start"), touched)),
@@ -74,11 +72,18 @@ class CarryingMatches(MatchedTraces):
             pieces.take(np.argsort(keys.of(pieces, "window_start"), kind="stable")), placed
         )
 
-    def _keep_sealed(self, result_set: ResultSet, period: Period) -> int:
-        """Their fixes have expired, so their results come from another set."""
-        due, done = self.sets.due_windows(result_set, "matched", period, sealed=True), 0
-        width = result_set.window_ms
-        for source in self._sources_for(result_set) if due else []:
+    def sources_for(
+        self, target: ResultSet, sealed: dict[int, int]
+    ) -> Iterator[tuple[ResultSet, dict[int, int]]]:
+        """Portions of these windows, each with the best set that has their results ready."""
+        if not sealed:
+            return
+        active, *others = self.sets.all()
+        # Best first: the crosswalk from another map loses the roads that only this one has.
+        alike = [s for s in others if (s.map_id, s.layer) == (target.map_id, target.layer)]
+        better = [s for s in alike if s.id != target.id and active.map_id != target.map_id]
+        due, width = dict(sealed), target.window_ms
+        for source in [*better, active]:
             unsettled = {
                 start
                 for first in self.sets.unsettled(source)
@@ -86,28 +91,15 @@ class CarryingMatches(MatchedTraces):
             }
             ready = {start: due.pop(start) for start in list(due) if start not in unsettled}
             for portion in Results(self.sets.lake, source).portions("fixes", ready, FIXES_AT_ONCE):
-                try:
-                    done += self.around_bad_files(result_set, portion, partial(self._keep, source))
-                except InputError as error:  # One of the two maps is gone.
-                    for start in portion:
-                        self._put_off(result_set, str(error), start)
-        return done
+                yield source, portion
 
-    def _sources_for(self, target: ResultSet) -> list[ResultSet]:
-        """Best first: the crosswalk from another map loses the roads that only this one has."""
-        active, *others = self.sets.all()
-        if active.map_id == target.map_id:
-            return [active]
-        alike = [s for s in others if (s.map_id, s.layer) == (target.map_id, target.layer)]
-        return [*(each for each in alike if each.id != target.id), active]
-
-    def _keep(self, source: ResultSet, target: ResultSet, counters: dict[int, int]) -> None:
+    def keep(self, source: ResultSet, target: ResultSet, counters: dict[int, int]) -> None:
         """Speeds go through the crosswalk, and pieces stay where their roads have twins."""
         diff, width = self._diff(source, target)[0], target.window_ms
         first = min(counters) + -min(counters) % source.window_ms
         old_starts = range(first, max(counters) + width, source.window_ms)
         starts = [start for start in old_starts if start - start % width in counters]
-        pieces = self.stored(source, starts).pieces
+        pieces = Results(self.sets.lake, source).read_windows("pieces", starts, PIECES)
         pieces = pieces.filter(~_drives_on(pieces, diff.twins.new_of_old == NONE))
         matches = Matches(_in_windows(pieces, width), MATCHED_FIXES.empty_table())
         speeds = Results(self.sets.lake, source).read_windows("speeds", starts, SPEEDS)

@@ -62,6 +62,29 @@ class Comparison:
             return f"keeps the speeds of only {self.share_measured:.1%} of the distance driven"
         return None
 
+    @property
+    def is_worse(self) -> bool:
+        """It matches fewer fixes, or as many with less confidence."""
+        return _rank(self.new) < _rank(self.old)
+
+    @property
+    def verdict(self) -> str:
+        if self.fall:
+            return f"much worse; it {self.fall}"
+        if not self.old.fixes:
+            return "no fixes were matched on both, so they cannot be compared"
+        word = "worse" if self.is_worse else "better"
+        return (
+            f"{'as good' if _rank(self.new) == _rank(self.old) else word}; it matches "
+            f"{self.new.share_matched:.1%} of the fixes with confidence {self.new.confidence:.3f}, "
+            f"against {self.old.share_matched:.1%} and {self.old.confidence:.3f}"
+        )
+
+
+def _rank(score: Score) -> tuple[float, float]:
+    """To the digits that people are shown."""
+    return round(score.share_matched, 3), round(score.confidence, 3)
+
 
 def compare(lake: Lake, maps: Maps, old: ResultSet, new: ResultSet) -> Comparison:
     results = Results(lake, old), Results(lake, new)

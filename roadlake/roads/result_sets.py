@@ -1,32 +1,21 @@
-"""Result sets: which exist, which is active, and which of their windows are due."""
+"""Result sets: which exist, and which is active."""
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import sqlalchemy as sa
 
-from roadlake.base.clock import DAY_MS, Period
+from roadlake.base.clock import ALWAYS, DAY_MS, Period
 from roadlake.base.shards import WHOLE, Shard
 from roadlake.errors import ConflictError, SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.catalog.schema import files, metadata
-from roadlake.lake.files import Lake, is_live
-from roadlake.roads.schema import result_sets, unfinished, windows
-from roadlake.roads.shard_results import lacks
-from roadlake.roads.windows import incomplete, is_ready, open_history, reopen_all
-
-Stage = Literal["matched", "measured", "loaded"]
-#: The counter that each stage reads.
-STAGE_INPUTS: dict[Stage, str] = {
-    "matched": "changes",
-    "measured": "matched",
-    "loaded": "measured",
-}
-#: A backlog is the history that a set which is not yet active has to catch up on.
-Scope = Literal["all", "live", "backlog"]
+from roadlake.lake.files import Lake
+from roadlake.roads.days import Day, read_days, take_over_days
+from roadlake.roads.followers import REPORTS, first_day_of_interest, forget
+from roadlake.roads.schema import days, result_sets, results, shard_results, unfinished, windows
+from roadlake.roads.windows import open_history, redo_windows
 
 #: For this long, undoing a change of the settings brings the earlier results back.
 RETIRED_AFTER_MS = 7 * DAY_MS
@@ -69,11 +58,6 @@ class ResultSet(Recipe):
 
 
 class ResultSets:
-    #: The windows that count as due. Live runs leave backlogs to runs of their own.
-    scope: Scope = "all"
-    #: The vehicles that are matched.
-    shard: Shard = WHOLE
-
     def __init__(self, lake: Lake, recipe: Recipe, lateness_ms: int) -> None:
         self.lake = lake
         self._recipe, self._lateness_ms = recipe, lateness_ms
@@ -159,7 +143,7 @@ class ResultSets:
         now = self.lake.catalog.now_ms()
         row = {"id": set_id, "map_id": map_id, "created_at": now, "carries": True}
         row |= {"active": not known, "activated_at": 0 if known else now}
-        row |= {"backlog_until": self._first_not_due(self._recipe) if known else Period().start}
+        row |= {"backlog_until": self.first_not_due(self._recipe) if known else ALWAYS.start}
         tx.execute(result_sets.insert(), row | vars(self._recipe))
         open_history(tx, set_id, now)
 
@@ -167,10 +151,10 @@ class ResultSets:
         """Make every window whose fixes are still there due, with nothing carried over."""
         values: dict[str, Any] = {"carries": False}
         if not result_set.active:
-            values["backlog_until"] = self._first_not_due(result_set)
+            values["backlog_until"] = self.first_not_due(result_set)
         with self.lake.catalog.write() as tx:
             tx.execute(result_sets.update().filter_by(id=result_set.id), values)
-            reopen_all(tx, result_set.id, self.lake.catalog.now_ms())
+            redo_windows(tx, result_set.id, "matched", ALWAYS, self.lake.catalog.now_ms())
 
     def activate(self, result_set: ResultSet) -> None:
         """One transaction switches every reader."""
@@ -181,19 +165,20 @@ class ResultSets:
             at = max(self.lake.catalog.now_ms(), stored[0].activated_at + 1)
             tx.execute(result_sets.update().values(active=result_sets.c.id == result_set.id))
             chosen = result_sets.update().filter_by(id=result_set.id)
-            tx.execute(chosen.values(activated_at=at, backlog_until=Period().start))
+            tx.execute(chosen.values(activated_at=at, backlog_until=ALWAYS.start))
+            take_over_days(tx, stored[0].id, result_set.id, at)
             # Loading its newest window again is what switches PostGIS, also after a crash.
-            newest = _newest_measured(tx, result_set, Period().end)
+            newest = _newest_measured(tx, result_set)
             ours = windows.update().filter_by(result_set=result_set.id, start=newest)
             tx.execute(ours.values(loaded=0))
 
     def remove(self, tx: sa.Connection, set_id: str) -> None:
-        """Its files go, and its rows in every table that has a `result_set`."""
-        owned = sa.select(files.c.id).where(files.c.owner == set_id, is_live)
-        self.lake.drop(tx, tx.scalars(owned).all())
-        for table in metadata.sorted_tables:
-            if "result_set" in table.c:
-                tx.execute(table.delete().filter_by(result_set=set_id))
+        """Its files go, and its rows."""
+        self.lake.drop_all(tx, set_id)
+        # The last report of these days may be about this set.
+        forget(tx, REPORTS, [day.start for day in read_days(tx, set_id, ALWAYS)])
+        for table in (windows, results, shard_results, days):
+            tx.execute(table.delete().filter_by(result_set=set_id))
         tx.execute(result_sets.delete().filter_by(id=set_id))
         since = {other: at for other, at in _superseded_since(tx).items() if other != set_id}
         set_fact(tx, _SUPERSEDED_FACT, json.dumps(since))
@@ -215,12 +200,12 @@ class ResultSets:
             found = set(tx.scalars(current.where(windows.c.matched == windows.c.changes)))
         return found.issuperset(starts) and max(starts) < target.backlog_until
 
-    def load_into(self, target: str, days: int, is_empty: bool = False) -> None:
+    def load_into(self, target: str, kept_days: int, is_empty: bool = False) -> None:
         """Name where loads go. If that is new or empty, the newest days are due for it."""
         with self.lake.catalog.read() as tx:
             if get_fact(tx, "load_target") == target and not is_empty:
                 return
-        since = {each.id: self.oldest_of_newest_days(each, days) for each in self.all()}
+        since = {each.id: self.oldest_of_newest_days(each, kept_days) for each in self.all()}
         with self.lake.catalog.write() as tx:
             set_fact(tx, "load_target", target)
             for set_id, start in since.items():
@@ -229,88 +214,31 @@ class ResultSets:
 
     def newest_measured(self, result_set: ResultSet) -> int:
         with self.lake.catalog.read() as tx:
-            return _newest_measured(tx, result_set, Period().end) or 0
+            return _newest_measured(tx, result_set) or 0
 
-    def oldest_of_newest_days(self, result_set: ResultSet, days: int) -> int:
-        """The start of the oldest of the newest `days` days that have data."""
-        oldest = Period().end
+    def days(self, result_set: ResultSet, period: Period, newest: int | None = None) -> list[Day]:
         with self.lake.catalog.read() as tx:
-            for _ in range(days):
-                if (start := _newest_measured(tx, result_set, oldest)) is None:
-                    break
-                oldest = start - start % DAY_MS
-        return oldest
+            return read_days(tx, result_set.id, period, newest)
 
-    def due_windows(
-        self, result_set: ResultSet, stage: Stage, period: Period, sealed: bool | None = None
-    ) -> dict[int, int]:
-        """Window starts, newest first, with the counter that the stage is to store for each."""
-        counter = windows.c[STAGE_INPUTS[stage]]
-        due = self._due(result_set, period, self.scope).where(windows.c[stage] != counter)
-        if stage == "matched":
-            due = due.where(self._to_match(result_set, self.shard))
-        if sealed is not None:
-            due = due.where(windows.c.sealed == sealed)
+    def oldest_of_newest_days(self, result_set: ResultSet, count: int) -> int:
+        """The start of the oldest of that many newest days that have been measured."""
+        return min((day.start for day in self.days(result_set, ALWAYS, count)), default=ALWAYS.end)
+
+    def first_day(self) -> int | None:
+        """The oldest that has results or work, or whose loss a follower has yet to hear of."""
         with self.lake.catalog.read() as tx:
-            rows = tx.execute(due.add_columns(counter).order_by(windows.c.start.desc()))
-            return dict(rows.tuples().all())
+            oldest = [first_day_of_interest(tx, self.lake.catalog.now_ms())]
+            for each in _stored(tx):
+                due = sa.select(sa.func.min(windows.c.start)).filter_by(result_set=each.id)
+                oldest.append(tx.scalar(due.where(unfinished)))
+        return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
 
-    def due_days(
-        self, scope: Scope = "all", only: ResultSet | None = None, ready: bool = False
-    ) -> dict[int, int]:
-        """Day starts, newest first, with the number of windows that some stage has yet to do.
-
-        `ready` leaves out those that wait for their next try.
-        """
-        wanted = is_ready(self.lake.catalog.now_ms()) if ready else sa.true()
-        return self._days(scope, lambda _: wanted, only)
-
-    def days_to_match(self, scope: Scope, shard: Shard) -> dict[int, int]:
-        return self._days(scope, lambda each: self._to_match(each, shard))
-
-    def days_to_finish(self, scope: Scope) -> dict[int, int]:
-        """Those with matches that are yet to be measured or loaded."""
-        return self._days(scope, lambda _: windows.c.loaded != windows.c.matched)
-
-    def _to_match(self, result_set: ResultSet, shard: Shard) -> sa.ColumnElement[bool]:
-        if (share := result_set.share_for(shard)) is None or self.is_superseded(result_set):
-            return sa.false()
-        due = windows.c.matched != windows.c.changes if share == WHOLE else lacks(share)
-        return due & (windows.c.retry_at <= self.lake.catalog.now_ms())
-
-    def _days(
-        self,
-        scope: Scope,
-        wanted: Callable[[ResultSet], sa.ColumnElement[bool]],
-        only: ResultSet | None = None,
-    ) -> dict[int, int]:
-        days: dict[int, int] = {}
-        for result_set in [only] if only else self.all():
-            due = self._due(result_set, Period(), scope).where(wanted(result_set)).subquery()
-            day = (due.c.start - (due.c.start % DAY_MS + DAY_MS) % DAY_MS).label("day")
-            with self.lake.catalog.read() as tx:
-                for start, count in tx.execute(sa.select(day, sa.func.count()).group_by("day")):
-                    days[start] = days.get(start, 0) + count
-        return dict(sorted(days.items(), reverse=True))
-
-    def missing(self, result_set: ResultSet) -> int:
-        """How many windows of its backlog have never been matched, or await a retry."""
-        never = self._due(result_set, Period(), "backlog").where(incomplete)
+    def has_windows_before(self, result_set: ResultSet, time: int) -> bool:
+        earlier = windows.select().filter_by(result_set=result_set.id).where(windows.c.start < time)
         with self.lake.catalog.read() as tx:
-            return tx.execute(sa.select(sa.func.count()).select_from(never.subquery())).scalar_one()
+            return tx.execute(earlier.limit(1)).first() is not None
 
-    def _due(self, result_set: ResultSet, period: Period, scope: Scope) -> sa.Select:
-        start, end = period.start, min(period.end, self._first_not_due(result_set))
-        if scope == "live":
-            start = max(start, result_set.backlog_until)
-        elif scope == "backlog":
-            end = min(end, result_set.backlog_until)
-        ours = sa.select(windows.c.start).filter_by(result_set=result_set.id)
-        if self.is_superseded(result_set):  # An erasure still has to reach its speeds and PostGIS.
-            ours = ours.where(windows.c.loaded != windows.c.matched)
-        return ours.where(unfinished, windows.c.start >= start, windows.c.start < end)
-
-    def _first_not_due(self, recipe: Recipe) -> int:
+    def first_not_due(self, recipe: Recipe) -> int:
         wait_ms = recipe.window_ms + recipe.after_ms + self._lateness_ms
         return self.lake.catalog.now_ms() - wait_ms + 1
 
@@ -341,7 +269,7 @@ def _superseded_since(tx: sa.Connection) -> dict[str, int]:
     return dict(json.loads(get_fact(tx, _SUPERSEDED_FACT) or "{}"))
 
 
-def _newest_measured(tx: sa.Connection, result_set: ResultSet, before: int) -> int | None:
+def _newest_measured(tx: sa.Connection, result_set: ResultSet) -> int | None:
     measured = sa.select(windows.c.start).filter_by(result_set=result_set.id)
-    measured = measured.where(windows.c.start < before, windows.c.measured != 0)
+    measured = measured.where(windows.c.measured != 0)
     return tx.scalar(measured.order_by(windows.c.start.desc()).limit(1))

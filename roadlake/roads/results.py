@@ -1,9 +1,8 @@
 """Derived tables: Parquet files, and the catalog's map from each window to its current file."""
 
-import hashlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from roadlake.base.clock import DAY_MS, Period, day_of
+from roadlake.base.clock import ALWAYS, DAY_MS, Period, day_of
 from roadlake.base.failures import Failures
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.shards import Shard
@@ -21,12 +20,16 @@ from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Slot, is_live, new_slot
-from roadlake.roads.result_sets import ResultSet, Stage
-from roadlake.roads.schema import results, shard_results, windows
+from roadlake.roads.days import tally, totals_by_window
+from roadlake.roads.result_sets import ResultSet
+from roadlake.roads.schema import results, shard_results, windows, within
 from roadlake.roads.shard_results import discard, hand_in, overtaken
+from roadlake.roads.stages import Stage
+from roadlake.roads.windows import step_on
 
 log = logging.getLogger(__name__)
 
+PIECES_AT_ONCE = 50_000
 _COMPACT_BYTES = 16 << 20
 
 
@@ -39,15 +42,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Summary:
-    #: Changes whenever the rows may have.
-    version: str
-    windows: int
-    totals: Counter[str]
-
-
-@dataclass(frozen=True)
-class Part:
+class ResultFile:
     """The windows whose current rows one file holds."""
 
     file_id: str
@@ -94,6 +89,7 @@ class Results:
                     rows = [place | {"start": s, "totals": t} for s, t in totals[kind].items()]
                     insert_rows(tx, results, [row for row in rows if row["start"] in won])
                 self._drop_unused(tx, replaced | {file.id for file in written.values()})
+                self._tally(tx, won)
 
     def store_shard(
         self, shard: Shard, start: int, counter: int, products: dict[str, Product]
@@ -124,6 +120,7 @@ class Results:
             file_ids |= self._forget(tx, {row.kind for row in shards}, {start})
             names = results.c.keys()
             insert_rows(tx, results, [{n: getattr(row, n) for n in names} for row in filled])
+            self._tally(tx, [start])
         self._drop_unused(tx, file_ids)
 
     def amend(self, kind: str, file_id: str, product: Product) -> None:
@@ -145,25 +142,19 @@ class Results:
                 rows = [place | {"start": s, "totals": totals[s]} for s in starts if s in totals]
                 insert_rows(tx, results, rows)
                 self._drop_unused(tx, {file.id})
-                for start in starts:
-                    self._step_on(tx, start)
+                ours = windows.update().filter_by(result_set=self._set.id)
+                for chunk in in_chunks(starts):
+                    tx.execute(step_on(ours.where(windows.c.start.in_(chunk)), "measured"))
+                self._tally(tx, starts)
 
-    def _step_on(self, tx: sa.Connection, start: int) -> None:
-        window = {"result_set": self._set.id, "start": start}
-        speeds = tx.scalars(sa.select(results.c.totals).filter_by(**window, kind="speeds"))
-        # Speeds that came through a crosswalk have no pieces to be measured from again.
-        is_carried = any(totals.get("carried_over") for totals in speeds)
-        counters = ["changes", "matched", *(["measured"] if is_carried else [])]
-        tx.execute(
-            windows.update().filter_by(**window).values({c: windows.c[c] + 1 for c in counters})
-        )
-
-    def parts(self, kind: str, period: Period, only: Collection[int] | None = None) -> list[Part]:
+    def parts(
+        self, kind: str, period: Period, only: Collection[int] | None = None
+    ) -> list[ResultFile]:
         """Oldest first. `only` limits them to some of the period's windows."""
         found = (
             sa.select(results.c.start, results.c.totals, *files.c["id", "path", "size"])
             .join_from(results, files, files.c.id == results.c.file_id)
-            .where(self._ours, results.c.kind == kind, _within(results.c.start, period))
+            .where(self._ours, results.c.kind == kind, within(results.c.start, period))
             .order_by(results.c.start)
         )
         by_file = defaultdict(list)
@@ -172,11 +163,11 @@ class Results:
                 if only is None or row.start in only:
                     by_file[row.id, row.path, row.size].append(row)
         return [
-            Part(*file, [row.start for row in rows], sum(row.totals["rows"] for row in rows))
+            ResultFile(*file, [row.start for row in rows], sum(row.totals["rows"] for row in rows))
             for file, rows in by_file.items()
         ]
 
-    def read(self, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
+    def read(self, part: ResultFile, columns: Sequence[str] | None = None) -> pa.Table:
         with self._lake.opening(part.path) as file:
             table = pq.ParquetFile(file, page_checksum_verification=True).read(columns)
         if len(table) == part.rows:
@@ -195,32 +186,26 @@ class Results:
             sizes.update(dict.fromkeys(part.starts, part.rows // len(part.starts)))
         return in_portions(counters, sizes, rows)
 
-    def summary(self, stage: Stage, period: Period) -> Summary:
-        totals: Counter[str] = Counter()
-        done = sa.select(windows.c.start, windows.c[stage]).filter_by(result_set=self._set.id)
-        done = done.where(_within(windows.c.start, period), windows.c[stage] != 0)
-        amounts = sa.select(results.c.kind, results.c.totals).where(
-            self._ours, _within(results.c.start, period)
-        )
+    def totals_by_window(
+        self, period: Period = ALWAYS, kind: str | None = None
+    ) -> dict[int, Counter[str]]:
         with self._lake.catalog.read() as tx:
-            counters = [tuple(row) for row in tx.execute(done.order_by(windows.c.start))]
-            for kind, sums in tx.execute(amounts):
-                totals.update(_named(kind, sums))
-        version = hashlib.sha256(repr([self._set.id, counters]).encode()).hexdigest()[:16]
-        return Summary(version, len(counters), totals)
+            return totals_by_window(tx, self._set.id, period, kind)
 
-    def totals_by_window(self) -> dict[int, Counter[str]]:
-        totals: dict[int, Counter[str]] = defaultdict(Counter)
-        with self._lake.catalog.read() as tx:
-            for row in tx.execute(results.select().where(self._ours)):
-                totals[row.start].update(_named(row.kind, row.totals))
-        return totals
+    def is_settled(self, tx: sa.Connection, period: Period, since_ms: int) -> bool:
+        """Its speeds follow from its matches, and those from all changes up to that time."""
+        is_behind = windows.c.matched.between(1, since_ms - 1) & (windows.c.changes >= since_ms)
+        ours = windows.select().filter_by(result_set=self._set.id)
+        ours = ours.where(within(windows.c.start, period))
+        unsettled = ours.where(is_behind | (windows.c.measured != windows.c.matched))
+        return not tx.execute(unsettled.limit(1)).first()
 
     def mark(self, stage: Stage, counters: dict[int, int]) -> None:
         """For a stage that keeps its rows elsewhere."""
         with self._lake.catalog.write() as tx:
             for start, counter in counters.items():
                 self._advance(tx, stage, start, counter)
+            self._tally(tx, counters)
 
     def compact(self, since_ms: int) -> int:
         """Merge the small files of days that got one since then; returns how many fewer."""
@@ -232,7 +217,7 @@ class Results:
             days = {(k, s - s % DAY_MS) for k, s in tx.execute(changed.where(self._ours))}
         saved, failures = 0, Failures()
         for kind, day in sorted(days):
-            groups: list[list[Part]] = [[]]
+            groups: list[list[ResultFile]] = [[]]
             for part in self.parts(kind, Period(day, day + DAY_MS)):
                 if sum(other.size for other in groups[-1]) + part.size > _COMPACT_BYTES:
                     groups.append([])
@@ -244,7 +229,7 @@ class Results:
         failures.raise_any()
         return saved
 
-    def outdated(self, kind: str, period: Period) -> list[Part]:
+    def outdated(self, kind: str, period: Period) -> list[ResultFile]:
         """The parts whose file also holds rows that have been replaced."""
         parts = {part.file_id: part for part in self.parts(kind, period)}
         stored = sa.select(files.c.id, files.c.rows)
@@ -262,7 +247,7 @@ class Results:
             with suppress(ConflictError):
                 self._merge(kind, [part], [self.read(part)])
 
-    def _merge(self, kind: str, parts: list[Part], tables: list[pa.Table]) -> int:
+    def _merge(self, kind: str, parts: list[ResultFile], tables: list[pa.Table]) -> int:
         table = pa.concat_tables(tables).sort_by("window_start")
         slot = self._slot(kind, parts[0].starts[0])
         with self._lake.staging([slot]):
@@ -280,8 +265,12 @@ class Results:
                 place = {"result_set": self._set.id, "kind": kind, "file_id": merged.id}
                 rows = [place | {"start": s, "totals": dict(t)} for s, t in totals.items()]
                 insert_rows(tx, results, rows)
+                self._tally(tx, totals)
         log.info("Merged %d files of %s", len(parts), kind)
         return len(parts) - 1
+
+    def _tally(self, tx: sa.Connection, starts: Iterable[int]) -> None:
+        tally(tx, self._set.id, starts, self._lake.catalog.now_ms())
 
     def _slot(self, kind: str, start: int) -> Slot:
         folder = f"results/{self._set.id}/{kind}/{day_of(start)}"
@@ -323,15 +312,6 @@ def in_portions(
         size += sizes[start]
     if portion:
         yield portion
-
-
-def _named(kind: str, sums: dict[str, float]) -> dict[str, float]:
-    """A table's number of rows goes by the table's name."""
-    return {kind if name == "rows" else name: amount for name, amount in sums.items()}
-
-
-def _within(column: sa.Column, period: Period) -> sa.ColumnElement[bool]:
-    return (column >= period.start) & (column < period.end)
 
 
 def _parquet(table: pa.Table) -> pa.Buffer:

@@ -1,8 +1,10 @@
 """The catalog's tables for maps, result sets and their windows."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, ColumnElement, Index, Integer, Table, Text
 
+from roadlake.base.clock import Period
 from roadlake.lake.catalog.schema import metadata
+from roadlake.roads.stages import STAGES
 
 maps = Table(
     "roadlake_maps",
@@ -85,3 +87,35 @@ shard_results = Table(
     Column("file_id", Text),
     Column("totals", JSON),
 )
+
+# A day of a result set: the sums of its windows' counters and of its results' totals.
+days = Table(
+    "roadlake_days",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *(Column(stage, BigInteger, nullable=False) for stage in STAGES),
+    # Follows the clock, so it also says when the day last changed.
+    Column("changes", BigInteger, nullable=False),
+    Column("totals", JSON, nullable=False),
+    Column("is_empty", Boolean, nullable=False),
+    Column("too_late", BigInteger, nullable=False, default=0),
+    # Its sealed windows have gained or lost fixes since `too_late` was counted.
+    Column("uncounted", Boolean, nullable=False, default=False),
+)
+
+# What a follower last saw of a day: the column `goes_by` of that set's row.
+seen = Table(
+    "roadlake_seen",
+    metadata,
+    Column("day", BigInteger, primary_key=True),
+    Column("follower", Text, primary_key=True),
+    Column("goes_by", Text, nullable=False),
+    Column("result_set", Text, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
+
+def within(column: ColumnElement[int], period: Period) -> ColumnElement[bool]:
+    return (column >= period.start) & (column < period.end)

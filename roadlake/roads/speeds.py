@@ -7,6 +7,10 @@ import pyarrow.compute as pc
 from roadlake.base.fixes import UTC_TIME
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
+from roadlake.maps.segments import SEGMENTS, describe_segments
+from roadlake.roads.results import Product
+
+_IMPLAUSIBLE_KMH = 160
 
 # Speed is distance over duration. All but `vehicles` can be summed over windows.
 SPEEDS = pa.schema(
@@ -18,6 +22,16 @@ SPEEDS = pa.schema(
         ("traversals", pa.int32()),  # each is counted in the window in which it began
         ("vehicles", pa.int32()),
         ("carried_over", pa.bool_()),  # from another map, after the fixes had expired
+    ]
+)
+#: As users read them.
+DESCRIBED = pa.schema(
+    [
+        SPEEDS.field("window_start"),
+        *map(SEGMENTS.field, ["way_id", "from_node", "to_node", "length_m"]),
+        ("speed_kmh", pa.float64()),
+        *map(SPEEDS.field, ["traversals", "vehicles", "distance_m", "duration_s", "carried_over"]),
+        *map(SEGMENTS.field, ["segment", "highway", "name", "geometry"]),
     ]
 )
 
@@ -51,6 +65,28 @@ def measure_speeds(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
         np.zeros(len(first), bool),
     ]
     return pa.table(columns, schema=SPEEDS)
+
+
+def describe_speeds(graph: RoadGraph, speeds: pa.Table) -> pa.Table:
+    """Add what people know a road by, and the speed itself."""
+    segments, places = np.unique(speeds["segment"].to_numpy(), return_inverse=True)
+    roads = describe_segments(graph, segments).take(places)
+    columns = {name: table[name] for table in (roads, speeds) for name in table.column_names}
+    return pa.table(columns | {"speed_kmh": pc.round(_speed_kmh(speeds), 2)}, schema=DESCRIBED)
+
+
+def speeds_product(speeds: pa.Table) -> Product:
+    amounts = {
+        "measured_m": speeds["distance_m"],
+        "measured_s": speeds["duration_s"],
+        "carried_over": speeds["carried_over"],
+        "implausible": pc.invert(pc.less_equal(_speed_kmh(speeds), _IMPLAUSIBLE_KMH)),
+    }
+    return Product(speeds, amounts)
+
+
+def _speed_kmh(speeds: pa.Table) -> pa.ChunkedArray:
+    return pc.multiply(pc.divide(speeds["distance_m"], speeds["duration_s"]), 3.6)
 
 
 def _ranks(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:

@@ -7,11 +7,14 @@ import sqlalchemy as sa
 
 from roadlake.archive.changes import CatalogRebuilt, RecordsChanged
 from roadlake.archive.minutes import covered_minutes
-from roadlake.base.clock import MINUTE_MS
+from roadlake.base.clock import DAY_MS, MINUTE_MS, Period
+from roadlake.base.retry import backoff_s
 from roadlake.lake.catalog.database import in_chunks, insert_rows, set_fact
-from roadlake.roads.schema import result_sets, unfinished, windows
+from roadlake.roads.days import tally
+from roadlake.roads.schema import days, result_sets, results, unfinished, windows, within
+from roadlake.roads.stages import STAGE_INPUTS, Stage
 
-_FIRST_WAIT_MS, _LONGEST_WAIT_MS = 15_000, 15 * MINUTE_MS
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 15, 900
 _FAILURES_AWAITED = 3
 _UNTRIED = {"problem": None, "retry_at": 0, "retry_wait_ms": 0, "failures": 0, "failed_traces": 0}
 
@@ -37,6 +40,14 @@ def _reopen(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) 
     """Raise the counter of every window that has these minutes in it or in its margin."""
     _add_windows(tx, result_set, change.minutes)
     _update(tx, result_set, change.minutes, changes=_raised(change.at), **_UNTRIED)
+    width = result_set.window_ms
+    sealed = sa.select(windows.c.start).filter_by(result_set=result_set.id, sealed=True)
+    for chunk in in_chunks(sorted({minute - minute % width for minute in change.minutes})):
+        if starts := tx.scalars(sealed.where(windows.c.start.in_(chunk))).all():
+            tally(tx, result_set.id, starts, change.at)
+            theirs = days.c.start.in_({start - start % DAY_MS for start in starts})
+            ours = days.update().filter_by(result_set=result_set.id)
+            tx.execute(ours.where(theirs).values(uncounted=True))
 
 
 def _seal(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) -> None:
@@ -47,14 +58,30 @@ def _seal(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) ->
     _update(tx, result_set, change.minutes, sealed=True, changes=changes, **_UNTRIED)
 
 
-def reopen_all(tx: sa.Connection, set_id: str, now_ms: int) -> None:
-    ours = windows.update().filter_by(result_set=set_id, sealed=False)
-    tx.execute(ours.values(changes=_raised(now_ms), **_UNTRIED))
+def redo_windows(tx: sa.Connection, set_id: str, stage: Stage, period: Period, now_ms: int) -> None:
+    """Make a stage due again, wherever it can be done again."""
+    ours = windows.update().filter_by(result_set=set_id).where(within(windows.c.start, period))
+    if stage == "matched":
+        tx.execute(ours.filter_by(sealed=False).values(changes=_raised(now_ms), **_UNTRIED))
+        return
+    done = ours.where(windows.c[stage] == windows.c[STAGE_INPUTS[stage]], windows.c[stage] != 0)
+    starts = tx.scalars(step_on(done, stage).returning(windows.c.start)).all()
+    tally(tx, set_id, starts, now_ms)
 
 
-def is_ready(now_ms: int) -> sa.ColumnElement[bool]:
-    """False for a window that has nothing to do but wait for its next try."""
-    return (windows.c.retry_at <= now_ms) | (windows.c.loaded != windows.c.matched)
+def step_on(some: sa.Update, stage: Stage) -> sa.Update:
+    """Raise the counters of the stages before this one, which makes it due."""
+    # Speeds that came through a crosswalk have no pieces to be measured from again.
+    is_carried = sa.exists().where(
+        results.c.result_set == windows.c.result_set,
+        results.c.kind == "speeds",
+        results.c.start == windows.c.start,
+        results.c.totals["carried_over"].as_float() > 0,
+    )
+    measured = windows.c.measured + (1 if stage == "loaded" else sa.case((is_carried, 1), else_=0))
+    return some.values(
+        changes=windows.c.changes + 1, matched=windows.c.matched + 1, measured=measured
+    )
 
 
 def put_off(
@@ -101,7 +128,8 @@ def waits(tx: sa.Connection, set_id: str) -> tuple[int, int, list[str]]:
 
 
 def _longer(wait_ms: int | None) -> int:
-    return min(max(2 * (wait_ms or 0), _FIRST_WAIT_MS), _LONGEST_WAIT_MS)
+    failures = ((wait_ms or 0) // (1000 * _FIRST_WAIT_S)).bit_length()
+    return int(1000 * backoff_s(failures + 1, _FIRST_WAIT_S, _LONGEST_WAIT_S))
 
 
 def open_history(tx: sa.Connection, set_id: str, now_ms: int) -> None:

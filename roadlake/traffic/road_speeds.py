@@ -11,8 +11,9 @@ import shapely
 from roadlake.archive.rows import Rows
 from roadlake.base.clock import period_between
 from roadlake.errors import InputError
-from roadlake.roads.measuring import DESCRIBED, Measuring, describe_speeds
-from roadlake.roads.result_sets import ResultSet
+from roadlake.roads.base_maps import Maps
+from roadlake.roads.result_sets import ResultSet, ResultSets
+from roadlake.roads.speeds import DESCRIBED, describe_speeds
 from roadlake.traffic.forecast import TRAFFIC
 from roadlake.traffic.model import PROFILES, TrafficModel
 from roadlake.traffic.selection import segments_in
@@ -22,7 +23,9 @@ _YEAR_3000_MS = 32_503_680_000_000
 
 
 @dataclass(frozen=True)
-class RoadSpeeds(Measuring):
+class RoadSpeeds:
+    sets: ResultSets
+    maps: Maps
     _models: dict[str, TrafficModel] = field(default_factory=dict, init=False, repr=False)
 
     def read(

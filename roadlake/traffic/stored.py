@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from roadlake.base.clock import DAY_MS
+from roadlake.base.clock import ALWAYS
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.roads.result_sets import ResultSet, ResultSets
-from roadlake.roads.schema import windows
 from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic.schema import profile_files
 
@@ -19,7 +18,7 @@ DAY, TALLIES, ROADS = "profile_day", "profile_tallies", "profile_roads"
 
 
 class DayState(NamedTuple):
-    """Counters only rise, so their sum changes whenever one of the day's windows does."""
+    """What a profile saw of a day."""
 
     windows: int
     counters: int
@@ -68,16 +67,8 @@ def stored_profile(sets: ResultSets, result_set: ResultSet) -> StoredProfile:
 
 
 def measured_days(sets: ResultSets, result_set: ResultSet, newest: int) -> dict[int, DayState]:
-    start = windows.c.start
-    day = (start - (start % DAY_MS + DAY_MS) % DAY_MS).label("day")
-    states = (
-        sa.select(day, sa.func.count(), sa.func.sum(windows.c.measured))
-        .where(windows.c.result_set == result_set.id, windows.c.measured != 0)
-        .where(start >= sets.oldest_of_newest_days(result_set, newest))
-        .group_by("day")
-    )
-    with sets.lake.catalog.read() as tx:
-        return {day: DayState(count, int(total)) for day, count, total in tx.execute(states)}
+    days = sets.days(result_set, ALWAYS, newest)
+    return {day.start: DayState(day.totals["windows"], day.versions["measured"]) for day in days}
 
 
 def is_stale(sets: ResultSets, result_set: ResultSet, settings: TrafficSettings) -> bool:

@@ -4,13 +4,12 @@ import base64
 import io
 from typing import NamedTuple
 
-import sqlalchemy as sa
 from PIL import Image, ImageDraw
 
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period, to_datetime
 from roadlake.lake.files import Lake
 from roadlake.roads.result_sets import ResultSet
-from roadlake.roads.schema import results
+from roadlake.roads.results import Results
 from roadlake.traffic.week import SLOT_MS
 
 
@@ -22,15 +21,10 @@ class Quarter(NamedTuple):
 
 def quarters(lake: Lake, result_set: ResultSet, period: Period) -> list[Quarter]:
     """The quarter-hours in which anything was measured, oldest first."""
-    found = sa.select(results.c.start, results.c.totals).filter_by(
-        result_set=result_set.id, kind="speeds"
-    )
-    found = found.where(results.c.start >= period.start, results.c.start < period.end)
     sums: dict[int, tuple[float, float]] = {}
-    with lake.catalog.read() as tx:
-        for start, totals in tx.execute(found.order_by(results.c.start)):
-            metres, seconds = sums.get(quarter := start - start % SLOT_MS, (0, 0))
-            sums[quarter] = metres + totals["measured_m"], seconds + totals["measured_s"]
+    for start, totals in Results(lake, result_set).totals_by_window(period, "speeds").items():
+        metres, seconds = sums.get(quarter := start - start % SLOT_MS, (0, 0))
+        sums[quarter] = metres + totals["measured_m"], seconds + totals["measured_s"]
     return [Quarter(start, m, 3.6 * m / s) for start, (m, s) in sums.items()]
 
 

@@ -17,7 +17,6 @@ from roadlake.lake.files import checksums, is_live, new_slot
 from roadlake.maps.graph import RoadGraph
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
-from roadlake.roads.schema import result_sets
 from roadlake.roads.speeds import SPEEDS
 from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic import stored
@@ -47,6 +46,7 @@ class _Training:
         self, sets: ResultSets, result_set: ResultSet, graph: RoadGraph, settings: TrafficSettings
     ) -> None:
         self._lake, self._set, self._graph, self._settings = sets.lake, result_set, graph, settings
+        self._sets = sets
         self._old = stored.stored_profile(sets, result_set)
         # Read before the speeds, so that a window which changes meanwhile is due again.
         self._days = stored.measured_days(sets, result_set, settings.history_days)
@@ -118,7 +118,7 @@ class _Training:
                 row = {"file_id": written[-1].id, "recipe": stored.recipe_of(self._settings)}
                 rows.append(row | {"day": day, "windows": windows, "counters": counters})
             with lake.catalog.write() as tx:
-                exists = tx.execute(result_sets.select().filter_by(id=owner)).first()
+                exists = owner in [each.id for each in self._sets.all()]
                 if not exists or stored.find_profile(tx, self._set).file_ids != self._old.file_ids:
                     raise ConflictError("Another run changed the speed profile first.")
                 lake.drop(tx, sorted(self._old.file_ids - kept))

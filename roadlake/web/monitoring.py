@@ -8,10 +8,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.progress import lag_of
-from roadlake.archive.totals import totals
+from roadlake.archive.totals import incidents_of, totals
 from roadlake.errors import RoadlakeError
 from roadlake.lake.snapshots import last_snapshot_ms
 from roadlake.project import Project
+from roadlake.roads.due import Due
 from roadlake.web.access import OpenProject
 
 router = APIRouter(tags=["monitoring"])
@@ -68,7 +69,7 @@ def _of_layer(project: Project, layer: Layer) -> dict[str, float]:
     values: dict[str, float] = {
         "archived_records": counted.rows,
         "quarantined_records": counted.quarantined,
-        "lost_offsets": sum(incident.lost_offsets for incident in counted.incidents),
+        "lost_offsets": sum(incident.lost_offsets for incident in incidents_of(layer)),
     }
     if not project.is_streamed(layer.name):
         return values
@@ -82,7 +83,7 @@ def _of_layer(project: Project, layer: Layer) -> dict[str, float]:
 def _of_project(project: Project) -> dict[str, float]:
     sets = project.result_sets
     values = {
-        "windows_waiting": sum(sets.due_days().values()),
+        "windows_waiting": sum(Due(sets).days().values()),
         "snapshot_timestamp_seconds": last_snapshot_ms(project.lake) / 1000,
     }
     if (active := sets.active()) and (newest := sets.newest_measured(active)):

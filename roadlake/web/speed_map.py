@@ -13,9 +13,6 @@ from fastapi import APIRouter, HTTPException, Path, Query, Response
 from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
 from roadlake.maps.graph import RoadGraph
 from roadlake.project import Project
-from roadlake.roads.result_sets import ResultSet
-from roadlake.roads.results import Results
-from roadlake.roads.schema import windows
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile
@@ -55,7 +52,7 @@ def state(project: OpenProject) -> dict[str, Any]:
         "timezone": zone_of(model.graph, project.settings.traffic),
         "has_speeds": bool(newest),
         "is_live": is_live,
-        "is_new": is_live and not _has_windows_before(project, active, now - 2 * HOUR_MS),
+        "is_new": is_live and not project.result_sets.has_windows_before(active, now - 2 * HOUR_MS),
         "latest": now - now % MINUTE_MS if is_live else newest,
         "version": _version(project, model, Period(newest - DAY_MS, newest + 1)),
     }
@@ -124,15 +121,11 @@ def _model(project: Project) -> TrafficModel:
         return project.speeds.model(project.result_sets.require_active())
 
 
-def _has_windows_before(project: Project, result_set: ResultSet, time: int) -> bool:
-    earlier = windows.select().filter_by(result_set=result_set.id).where(windows.c.start < time)
-    with project.lake.catalog.read() as tx:
-        return tx.execute(earlier.limit(1)).first() is not None
-
-
 def _version(project: Project, model: TrafficModel, period: Period) -> str:
-    measured = Results(project.lake, model.result_set).summary("measured", period).version
-    return f"{measured}-{stored_profile(project.result_sets, model.result_set).id}"
+    sets, ours = project.result_sets, model.result_set
+    days = sets.days(ours, Period(period.start - DAY_MS + 1, period.end))
+    measured = sum(day.versions["measured"] for day in days)
+    return f"{ours.id}-{measured}-{stored_profile(sets, ours).id}"
 
 
 def _forecast(project: Project, model: TrafficModel, time: int) -> Forecast:

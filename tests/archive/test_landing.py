@@ -168,7 +168,7 @@ def test_wrong_clocks_go_to_the_quarantine(streaming, broker, topic):
     reasons = [row["reason"] for row in set_aside(project)]
     assert ["too far back" in reason for reason in reasons] == [True, True, False]
     assert "ahead" in reasons[2]
-    assert first_day(project.lake) == start_of(LAST_WEEK.date())
+    assert first_day(project.layer("gps")) == start_of(LAST_WEEK.date())
     broker.produce(topic, [gps_message("5", timestamp=old.isoformat())])
     archive(project)
     assert_holds(project, range(6))

@@ -64,8 +64,8 @@ def undo(project, path):
 
 
 def measure(project):
-    project.matches.refresh(Period())
-    project.speeds.refresh(Period())
+    project.pipeline.run("matched")
+    project.pipeline.run("measured")
 
 
 def late_van(graph):

@@ -37,6 +37,7 @@ from roadlake.operations import erasure, promotion
 from roadlake.operations.status import status
 from roadlake.operations.upkeep import compact_files, expire_records
 from roadlake.project import Project
+from roadlake.roads.due import Due
 from roadlake.settings.storage import S3Settings
 from tests.mixed import world
 from tests.mixed.model import TTL_DAYS, Erasure, Model, by_window, table_of
@@ -281,7 +282,7 @@ class Sequences(RuleBasedStateMachine):
                     self.check_speeds()
                 with self.open() as project:
                     assert verify(project.lake).problems == []
-                    assert sum(project.result_sets.due_days().values()) == 0
+                    assert sum(Due(project.result_sets).days().values()) == 0
         finally:
             shutil.rmtree(self.folder)
 

@@ -111,8 +111,8 @@ def test_a_failed_run_reaches_the_webhook_even_if_that_is_down_at_first(daemon, 
     assert "secret-path" not in str(failure.value)
 
 
-def test_an_alert_that_is_refused_holds_up_no_other(new_project, monkeypatch):
-    catalog, posted = new_project().lake.catalog, []
+def test_an_alert_that_is_refused_holds_up_no_other(monkeypatch):
+    memory, posted = {}, []
     both = [alerts.Alert("lag", name, "It is behind.") for name in ("refused", "taken")]
 
     def post(_, json, timeout):
@@ -122,7 +122,7 @@ def test_an_alert_that_is_refused_holds_up_no_other(new_project, monkeypatch):
     monkeypatch.setattr(httpx, "post", post)
     for _ in range(2):
         with pytest.raises(ServiceError, match="400"):
-            alerts.announce(catalog, "http://127.0.0.1", "fleet", both)
+            alerts.announce(memory, "http://127.0.0.1", "fleet", both)
 
     assert posted == ["refused", "taken", "refused"]
 

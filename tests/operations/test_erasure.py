@@ -16,7 +16,7 @@ from roadlake.archive.landing import land
 from roadlake.archive.quarantine import quarantined
 from roadlake.archive.rebuild import rebuild_catalog
 from roadlake.archive.rewriting import compact, reindex, replay_quarantine
-from roadlake.archive.totals import totals
+from roadlake.archive.totals import totals, unaccounted
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, period_between, to_ms
 from roadlake.codecs.gps_messages import to_records
@@ -106,7 +106,11 @@ def test_no_trace_is_left_and_none_comes_back(
     catch_up(project)
     assert traces_of(VEHICLE, project, *databases) == []
     counted = totals(project.layer("gps"))
-    assert (counted.rows, counted.quarantined, counted.unaccounted) == (len(without(fixes)), 3, 0)
+    assert (counted.rows, counted.quarantined, unaccounted(project.layer("gps"))) == (
+        len(without(fixes)),
+        3,
+        0,
+    )
     assert verify(project.lake).problems == []
 
 

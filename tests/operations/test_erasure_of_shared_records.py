@@ -14,7 +14,7 @@ from roadlake.archive.first_times import doubtful_schemas
 from roadlake.archive.landing import land
 from roadlake.archive.reading import list_entries
 from roadlake.archive.rewriting import reindex, replay_quarantine
-from roadlake.archive.totals import totals
+from roadlake.archive.totals import totals, unaccounted
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, period_between, to_ms
 from roadlake.codecs.records import RecordCodec
@@ -98,7 +98,7 @@ def test_one_vehicle_goes_from_columns_bytes_and_index_and_stays_out(stream, cod
     (waiting,) = set_aside(stream.project, "feed")
     assert waiting["value"] == feed(codec, first | {"at": 0}) or codec.startswith("python")
     counted = totals(stream.layer)
-    assert (counted.removed, counted.unaccounted) == (1, 0)
+    assert (counted.removed, unaccounted(stream.layer)) == (1, 0)
     assert verify(stream.project.lake).problems == []
 
 

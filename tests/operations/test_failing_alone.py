@@ -20,6 +20,7 @@ from roadlake.lake.files import Lake
 from roadlake.lake.snapshots import last_snapshot_ms
 from roadlake.operations.status import status
 from roadlake.operations.upkeep import compact_files
+from roadlake.roads.due import Due
 from roadlake.roads.results import Results
 from roadlake.settings.storage import S3Settings
 from tests.support.archive import live_paths
@@ -172,7 +173,8 @@ def test_only_the_windows_of_a_harmed_file_wait_and_status_says_why(new_project,
     assert {start.hour for start in speeds_of(project)["window_start"].to_pylist()} == {4, 16}
     (wait,) = status(project)["retries"]
     assert wait["windows"] == 1 and harmed.name in wait["message"] and "backup" in wait["message"]
-    assert not project.result_sets.due_days(ready=True), "the daemon would try without a pause"
+    due = Due(project.result_sets)
+    assert not due.days_to_match() + due.days_to_finish(), "the daemon would try without a pause"
 
     harmed.write_bytes(content)
     assert run(project) == ""
@@ -204,12 +206,12 @@ def test_a_lost_file_of_matches_holds_up_only_its_own_speeds(new_project):
     project.maps.add(write_maps(project.folder)[0])
     for hour in (0, 1):
         import_fixes(project, trip(hours=hour))
-        project.matches.refresh(Period())
+        project.pipeline.run("matched")
     newest = Results(project.lake, project.result_sets.active()).parts("pieces", Period())[-1]
     project.storage.delete(newest.path)
 
     with pytest.raises(RoadlakeError, match=newest.path):
-        project.speeds.refresh(Period())
+        project.pipeline.run("measured")
 
     assert {start.hour for start in speeds_of(project)["window_start"].to_pylist()} == {10}
 

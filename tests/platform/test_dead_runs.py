@@ -91,7 +91,7 @@ def test_only_our_runs_are_ended_and_only_those_that_are_silent_too_long(daemon,
 
 
 def test_a_teams_own_run_that_uses_our_resource_does_not_become_ours(daemon, instance):
-    @dg.asset(required_resource_keys={"project"})
+    @dg.asset(required_resource_keys={"roadlake"})
     def theirs():
         pass
 
@@ -105,7 +105,7 @@ def test_a_run_that_waits_but_logs_keeps_giving_signs(new_project, instance, mon
     monkeypatch.setattr(locks, "SILENCE_S", 1)
     resources = Daemon(new_project(dagster={"idle_limit": "2 s"}), instance).definitions.resources
 
-    @dg.asset(required_resource_keys={"project"})
+    @dg.asset(required_resource_keys={"roadlake"})
     def patient(context):
         start = instance.get_run_record_by_id(context.run.run_id).update_timestamp
 

@@ -2,10 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
+import dagster as dg
 import pytest
 
-from platform_defs.assets.shards import RECIPE_TAG
-from platform_defs.definitions import assemble, definitions_of
+from platform_defs.assets.roads import RECIPE_TAG
+from platform_defs.definitions import assemble
 from platform_defs.sensors.watch import Moment
 from roadlake.errors import SettingsError
 from tests.support.projects import LAST_WEEK, drive, import_fixes
@@ -24,16 +25,22 @@ def project(new_project, town, town_graph, clock):
     return project
 
 
+def instance_of(project):
+    """The project's own would need the workers' servers."""
+    (home := project.folder / "home").mkdir(exist_ok=True)
+    return dg.DagsterInstance.local_temp(str(home), {"telemetry": {"enabled": False}})
+
+
 def due(project, is_last_chance=False):
     (watch,) = (watch for watch in assemble(project).watches if watch.name == "due_windows")
-    return list(watch.find(Moment(project, None, is_last_chance)))
+    with instance_of(project) as instance:
+        return list(watch.find(Moment(project, instance, is_last_chance)))
 
 
-def execute(project, work, **tags):
-    job = definitions_of(project, assemble(project)).get_repository_def().get_job(work.job)
-    job.execute_in_process(
-        partition_key=work.partition, asset_selection=work.assets, tags=work.run_tags | tags
-    )
+def execute(project, work):
+    job = assemble(project).definitions().get_repository_def().get_job(work.job)
+    with instance_of(project) as instance:
+        job.execute_in_process(instance=instance, **work.run)
 
 
 def test_history_is_split_by_day_live_by_vehicle_and_the_geopackage_is_written_at_home(project):
@@ -46,7 +53,7 @@ def test_history_is_split_by_day_live_by_vehicle_and_the_geopackage_is_written_a
         execute(project, work)
     assert not project.geopackage.exists()
     finishing = due(project)
-    assert {work.partition for work in finishing} == {work.partition for work in matching}
+    assert {work.days for work in finishing} == {work.days for work in matching}
     assert not any(work.on_worker for work in finishing)
 
     for work in finishing:
@@ -61,7 +68,7 @@ def test_roadlake_run_does_all_in_its_own_process(project):
 
 def test_a_worker_with_other_matching_settings_changes_nothing(project, new_project):
     work, before = due(project)[0], project.result_sets.all()
-    assert RECIPE_TAG in work.run_tags
+    assert RECIPE_TAG in work.run["tags"]
     stale = new_project(project.folder, dagster=WORKERS, matching={"window": "1 min"})
 
     with pytest.raises(SettingsError, match=r"same roadlake\.yaml"):

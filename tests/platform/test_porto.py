@@ -7,7 +7,7 @@ import psycopg
 import pyarrow.parquet as pq
 import pytest
 
-from roadlake.archive.totals import totals
+from roadlake.archive.totals import incidents_of
 from tests.support import needs
 from tests.support.processes import free_port
 from tests.support.programs import started
@@ -56,7 +56,7 @@ def test_porto_goes_from_kafka_to_postgis_and_equals_its_import(
         )
         up.wait_for(lambda: list(project.folder.rglob("manifest.json")), "the manifest")
 
-    assert totals(project.layer("gps")).incidents == []
+    assert incidents_of(project.layer("gps")) == []
     assert "all sound" in roadlake(project.folder, "verify").stdout
     roadlake(project.folder, "query", "gps", "-o", "fixes.csv")
     sent, found = pd.read_csv(taxis), pd.read_csv(project.folder / "fixes.csv")

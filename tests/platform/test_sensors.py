@@ -36,6 +36,7 @@ def test_every_asset_is_described_and_all_automation_is_on(daemon):
     assert {"gps/landing", "gps/archive", "gps/manifests", "base_map"} <= names
     assert {"matched_traces", "road_speeds", "postgis_speeds"} <= names
     assert all(node.description and node.group_name != "default" for node in graph.asset_nodes)
+    assert all(sensor.description for sensor in daemon.repository.sensor_defs)
     automation = [*daemon.repository.sensor_defs, *daemon.repository.schedule_defs]
     assert {each.default_status.value for each in automation} == {"RUNNING"}
 
@@ -55,7 +56,8 @@ def test_sensors_take_a_topic_to_speeds_and_then_fall_quiet(daemon, broker, town
     }
     checks = [check for result in results for check in result.get_asset_check_evaluations()]
     assert {check.check_name for check in checks if check.passed} == {
-        *("accounted_for", "nothing_lost", "share_matched", "plausible_speeds")
+        *("accounted_for", "nothing_lost", "nothing_quarantined", "stream_flows"),
+        *("files_are_maps", "share_matched", "plausible_speeds"),
     }
     reports = [
         event.materialization for r in results for event in r.get_asset_materialization_events()
@@ -162,16 +164,6 @@ def test_work_follows_the_data_and_not_days_times_tiles(daemon):
     assert backfill.success
     assert sum(asset == "road_speeds" for asset, _ in materialized([backfill])) == 31
     assert len(daemon.instance.get_runs()) == len(landed) + 1 <= 4
-
-
-def test_a_backfill_of_the_archive_reports_empty_cells_too(daemon, broker):
-    broker.produce("gps", [gps_message()])
-    settle(daemon)
-    empty = f"{(LAST_WEEK + timedelta(days=1)).date()}|{TILE}"
-
-    result = daemon.execute("land_gps", partition_key=empty)
-
-    assert ("gps/archive", empty) in materialized([result])
 
 
 def test_a_map_of_the_wrong_area_fails_the_check_of_the_share_matched(daemon, broker):

@@ -11,6 +11,7 @@ import pytest
 
 from platform_defs.instance import open_instance
 from roadlake.errors import ServiceError, SettingsError
+from roadlake.roads.due import Due
 from tests.support.cluster import running_cluster, runs_on
 from tests.support.map_edits import copy_of
 from tests.support.processes import free_port
@@ -64,7 +65,7 @@ def test_two_workers_rematch_like_one_process_though_one_is_killed(
             def caught_in_a_run():
                 # With the catalog locked, no run can finish between the look and the kill.
                 with project.lake.catalog.write():
-                    unmatched = project.result_sets.missing(new)
+                    unmatched = Due(project.result_sets, "backlog").missing(new)
                     if (runs := runs_on(doomed, instance)) and unmatched:
                         cluster.kill("doomed")
                         return runs[0]
@@ -72,7 +73,7 @@ def test_two_workers_rematch_like_one_process_though_one_is_killed(
 
             killed = daemon.wait_for(caught_in_a_run, "a run on the worker")
             cluster.start_worker("survivor", settings, slots=1)
-            daemon.wait_for(lambda: not project.result_sets.due_days(), "the re-match")
+            daemon.wait_for(lambda: not Due(project.result_sets).days(), "the re-match")
 
             failed = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
             assert [run.run_id for run in failed] == [killed.run_id]

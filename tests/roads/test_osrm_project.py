@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 import pytest
 
 from platform_defs.instance import open_instance
-from roadlake.base.clock import Period
 from roadlake.errors import InputError
 from roadlake.matching.osrm import server
 from roadlake.operations import promotion
 from roadlake.operations.doctor import examine
 from roadlake.operations.status import status
+from roadlake.roads.matches import stored_matches
 from roadlake.roads.results import Results
 from roadlake.roads.windows import end_waits
 from tests.support import roads
@@ -47,7 +47,9 @@ def on_osrm(new_project):
 
 def stored(project):
     active = project.result_sets.require_active()
-    return project.matches.stored(active, list(Results(project.lake, active).totals_by_window()))
+    return stored_matches(
+        project.lake, active, list(Results(project.lake, active).totals_by_window())
+    )
 
 
 def failed_traces(project):
@@ -207,5 +209,5 @@ def test_a_failed_trace_is_not_carried_over_and_holds_up_no_map_for_ever(on_osrm
         assert failed_traces(project) == 1
         front.refuses = lambda _: False
         clock.skip(hours=1)
-        project.matches.refresh(Period())
+        project.pipeline.run("matched")
     assert failed_traces(project) == 0

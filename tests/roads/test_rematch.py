@@ -9,7 +9,7 @@ from roadlake.archive.expiry import expire
 from roadlake.errors import InputError
 from roadlake.maps.osm import read_osm
 from roadlake.operations import promotion
-from roadlake.roads.matches import MatchedTraces
+from roadlake.roads.matches import Matcher
 from tests.support import needs
 from tests.support.map_edits import copy_of, share_alike, shifting
 from tests.support.projects import LAST_WEEK, drive, import_file, import_fixes, refresh, write_csv
@@ -44,13 +44,13 @@ def matched_on(new_project):
 @pytest.fixture
 def fixes_matched(monkeypatch):
     """How many fixes each call of the matcher placed."""
-    counts, match_fixes = [], MatchedTraces.match_fixes
+    counts, match_fixes = [], Matcher.match_fixes
 
     def counting(*arguments):
         counts.append(len((matches := match_fixes(*arguments)).fixes))
         return matches
 
-    monkeypatch.setattr(MatchedTraces, "match_fixes", counting)
+    monkeypatch.setattr(Matcher, "match_fixes", counting)
     return counts
 
 

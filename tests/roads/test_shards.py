@@ -1,5 +1,6 @@
 """Runs that share a window's vehicles, or a topic's partitions, give what one run does."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.compute as pc
@@ -9,10 +10,11 @@ from roadlake.archive.landing import land
 from roadlake.archive.progress import shards_to_land
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period
-from roadlake.base.shards import WHOLE, Shard, shards_of
+from roadlake.base.shards import Shard, shards_of
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.operations.erasure import erase
+from roadlake.roads.due import Due
 from roadlake.roads.results import Results
 from roadlake.roads.schema import results, shard_results
 from tests.support.archive import incidents
@@ -23,16 +25,16 @@ ORDER = [("window_start", "ascending"), ("vehicle_id", "ascending"), ("piece", "
 
 def match(project, *shards):
     for shard in shards:
-        project.result_sets.shard = shard
-        project.matches.refresh(Period())
-    project.result_sets.shard = WHOLE
-    project.speeds.refresh(Period())
+        project.pipeline.run("matched", shard=shard)
+    project.pipeline.run("measured")
 
 
 def outcome(project):
-    summary = Results(project.lake, project.result_sets.active()).summary("matched", Period())
+    days = project.result_sets.days(project.result_sets.active(), Period())
     pieces, speeds = project.matches.read().to_arrow(), project.speeds.read().to_arrow()
-    totals = {name: round(total, 1) for name, total in summary.totals.items()}
+    totals = {
+        name: round(total, 1) for name, total in sum((d.totals for d in days), Counter()).items()
+    }
     return pieces.sort_by(ORDER).to_pylist(), speeds.to_pylist(), totals
 
 
@@ -72,8 +74,8 @@ def test_a_window_shows_only_once_all_its_shards_are_matched(
 
     match(project, *others)
     assert outcome(project) == ([], [], {})
-    assert not project.result_sets.days_to_match("live", others[0])
-    assert project.result_sets.days_to_match("live", last)
+    assert not Due(project.result_sets, "live", others[0]).days_to_match()
+    assert Due(project.result_sets, "live", last).days_to_match()
 
     match(project, last)
     assert outcome(project) == expected

@@ -13,6 +13,7 @@ from roadlake.archive.rewriting import compact
 from roadlake.base.clock import MINUTE_MS, Period, to_ms
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations.upkeep import compact_files
+from roadlake.roads.due import Due
 from roadlake.roads.results import Product, Results
 from roadlake.roads.speeds import SPEEDS
 from tests.support.projects import LAST_WEEK, drive, import_fixes, refresh
@@ -47,7 +48,7 @@ def between(fixes, first_minute, end_minute):
 
 def due_minutes(project):
     sets = project.result_sets
-    due = sets.due_windows(sets.active(), "matched", Period())
+    due = Due(sets).windows(sets.active(), "matched", Period())
     return sorted((start - START_MS) // MINUTE_MS for start in due)
 
 
@@ -109,7 +110,7 @@ def test_a_result_never_replaces_a_newer_one(mapped, fixes, each_catalog):
     project = mapped(**each_catalog)
     import_fixes(project, between(fixes, 0, 3))
     active = project.result_sets.active()
-    read_by_a_slow_run = project.result_sets.due_windows(active, "matched", Period())
+    read_by_a_slow_run = Due(project.result_sets).windows(active, "matched", Period())
     import_fixes(project, between(fixes, 3, 5))
     refresh(project)
     newest = speeds(project)

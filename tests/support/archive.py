@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from roadlake.archive.landing import land
 from roadlake.archive.quarantine import quarantined
-from roadlake.archive.totals import totals
+from roadlake.archive.totals import incidents_of, unaccounted
 from roadlake.archive.verify import verify
 from roadlake.errors import ServiceError
 from roadlake.lake.catalog.schema import files
@@ -47,7 +47,7 @@ def set_aside(project, layer="gps"):
 
 
 def incidents(project):
-    return totals(project.layer("gps")).incidents
+    return incidents_of(project.layer("gps"))
 
 
 def live_paths(project, *kinds):
@@ -60,7 +60,7 @@ def assert_holds(project, numbers):
     """Each of these once, no other, and `verify` agrees."""
     assert numbers_in(project) == sorted(numbers)
     assert verify(project.lake).problems == []
-    assert totals(project.layer("gps")).unaccounted == 0
+    assert unaccounted(project.layer("gps")) == 0
 
 
 def sweep_all(project, clock):

@@ -33,6 +33,7 @@ class Daemon:
                 partition_key=request.partition_key,
                 asset_selection=request.asset_selection,
                 tags=request.tags,
+                run_config=request.run_config,
             )
             for request in self.tick(sensor).run_requests
         ]
@@ -44,9 +45,12 @@ class Daemon:
             results += launched
         return results
 
-    def execute(self, job, **what):
+    def execute(self, job, run_config=None, **what):
         definition = self.repository.get_job(job)
-        return definition.execute_in_process(_SILENT, self.instance, raise_on_error=False, **what)
+        run_config = _SILENT | (run_config or {})
+        return definition.execute_in_process(
+            run_config, self.instance, raise_on_error=False, **what
+        )
 
 
 def materialized(results):
@@ -65,3 +69,18 @@ def catch_up(project):
         work.run()
     assert not work.problems
     return work
+
+
+def newest(instance, asset, partition=None):
+    """The metadata of an asset's newest materialization."""
+    key = dg.AssetKey.from_user_string(asset)
+    same = dg.AssetRecordsFilter(key, asset_partitions=[partition] if partition else None)
+    (record,) = instance.fetch_materializations(same, limit=1).records
+    return {name: each.value for name, each in record.asset_materialization.metadata.items()}
+
+
+def newest_check(instance, asset, name, partition=None):
+    key = dg.AssetCheckKey(dg.AssetKey.from_user_string(asset), name)
+    history = instance.event_log_storage.get_asset_check_execution_history(key, 1000)
+    record = next(record for record in history if record.partition == partition)
+    return record.event.dagster_event.asset_check_evaluation_data

@@ -46,3 +46,8 @@ def share_alike(pieces, reference):
 
     ours, theirs = metres(pieces).align(metres(reference), fill_value=0)
     return ours.clip(upper=theirs).sum() / max(ours.sum(), theirs.sum())
+
+
+def clipped(source, target):
+    """With every second way left out."""
+    return copy_of(source, target, keep=lambda way: way.id % 2)

@@ -17,7 +17,7 @@ from roadlake.archive.export import CsvWriter
 from roadlake.archive.importing import FileImport
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.archive.tracefiles.options import ReadOptions
-from roadlake.base.clock import Period, system_clock, to_ms
+from roadlake.base.clock import system_clock, to_ms
 from roadlake.maps.osm import read_osm
 from roadlake.project import Project
 from roadlake.settings.storage import S3Settings
@@ -101,7 +101,7 @@ def import_fixes(project, fixes, layer="gps"):
 
 def refresh(project):
     """What the day assets do, without Dagster. Returns the windows that each stage did."""
-    return [stage.refresh(Period()) for stage in (project.matches, project.speeds, project.loads)]
+    return project.pipeline.catch_up()
 
 
 def roadlake(folder, *arguments, succeeds=True, env=None):

@@ -46,8 +46,8 @@ def held_out_errors(folder, map_file, fixes, trained_share):
 
 def _measure(project, fixes):
     import_fixes(project, fixes)
-    project.matches.refresh(Period())
-    project.speeds.refresh(Period())
+    project.pipeline.run("matched")
+    project.pipeline.run("measured")
 
 
 def _steps(pieces):

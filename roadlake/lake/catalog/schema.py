@@ -39,6 +39,8 @@ files = Table(
     Column("schema_hash", Text),
     Column("memory_bytes", BigInteger),
     Column("spans", JSON),
+    # How many records of a quarantine file have each of its commonest reasons.
+    Column("reasons", JSON),
     Index("roadlake_files_by_owner", "owner", "kind", "state", "archived_at", "rows"),
     Index("roadlake_files_by_state", "state", "state_since"),
 )

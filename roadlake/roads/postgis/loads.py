@@ -10,19 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from roadlake.base.clock import DAY_MS, Period, day_of
-from roadlake.base.failures import each_alone
 from roadlake.base.locks import file_lock
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import describe_segments
 from roadlake.matching.paths import piece_geometries
 from roadlake.matching.tables import PIECES
 from roadlake.roads.base_maps import Maps
-from roadlake.roads.measuring import PIECES_AT_ONCE, describe_speeds
 from roadlake.roads.postgis.database import PostgisDatabase, open_database
 from roadlake.roads.postgis.geopackage import write_geopackage
 from roadlake.roads.result_sets import ResultSet, ResultSets
-from roadlake.roads.results import Results
-from roadlake.roads.speeds import SPEEDS
+from roadlake.roads.results import PIECES_AT_ONCE, Results
+from roadlake.roads.speeds import SPEEDS, describe_speeds
 
 log = logging.getLogger(__name__)
 
@@ -40,28 +38,18 @@ class PostgisLoads:
         """Make the kept days due again if the database is new, or has lost its schema."""
         if self.sets.active():
             with open_database(self.url, self.sets.lake.ownership) as database:
-                self._compare(database)
+                self.sets.load_into(f"{database.identity} {self.keep_days}", self.keep_days)
 
-    def refresh(self, period: Period) -> int:
-        """Load the windows whose speeds changed, and return how many there were."""
-        if not self.sets.active():
-            return 0
+    def load(self, result_set: ResultSet, due: dict[int, int]) -> None:
         with open_database(self.url, self.sets.lake.ownership) as database:
-            self._compare(database)
-            return sum(each_alone(self.sets.all(), lambda each: self._load(database, each, period)))
+            self._load(database, result_set, due)
 
     def tidy(self) -> None:
         """Show the active set, and drop the rows of sets and maps that are gone."""
         with open_database(self.url, self.sets.lake.ownership) as database:
             self._show_active(database)
 
-    def _compare(self, database: PostgisDatabase) -> None:
-        self.sets.load_into(f"{database.identity} {self.keep_days}", self.keep_days)
-
-    def _load(self, database: PostgisDatabase, result_set: ResultSet, period: Period) -> int:
-        due = self.sets.due_windows(result_set, "loaded", period)
-        if not due:
-            return 0
+    def _load(self, database: PostgisDatabase, result_set: ResultSet, due: dict[int, int]) -> None:
         results, graph = Results(self.sets.lake, result_set), self.maps.graph(result_set.map_id)
         self._load_map(database, result_set.map_id)
         old_map, new_map = self.sets.require_active().map_id, result_set.map_id
@@ -82,7 +70,6 @@ class PostgisLoads:
                 self._show_active(database)
             results.mark("loaded", portion)
         database.keep_days(result_set.id, day_of(oldest))
-        return len(due)
 
     def _show_active(self, database: PostgisDatabase) -> None:
         active, *others = self.sets.all()
@@ -106,19 +93,14 @@ class GeopackageLoads:
 
     def notice_losses(self) -> None:
         target = hashlib.sha256(bytes(self.path)).hexdigest()
-        self.sets.load_into(target, days=1, is_empty=not self.path.exists())
-
-    def refresh(self, period: Period) -> int:
-        self.notice_losses()
-        return sum(each_alone(self.sets.all(), lambda each: self._load(each, period)))
+        self.sets.load_into(target, kept_days=1, is_empty=not self.path.exists())
 
     def tidy(self) -> None:
         """The file never holds more than the active set."""
 
-    def _load(self, result_set: ResultSet, period: Period) -> int:
-        due = self.sets.due_windows(result_set, "loaded", period)
+    def load(self, result_set: ResultSet, due: dict[int, int]) -> None:
         results = Results(self.sets.lake, result_set)
-        if due and result_set.active:
+        if result_set.active:
             # Whoever writes last has then also read last.
             with file_lock(self.lock):
                 since = self.sets.newest_measured(result_set) - DAY_MS + 1
@@ -127,7 +109,9 @@ class GeopackageLoads:
                     latest = _latest_speeds(results, graph, Period(start=since))
                     write_geopackage(self.path, describe_speeds(graph, latest))
         results.mark("loaded", due)
-        return len(due)
+
+
+Loads = PostgisLoads | GeopackageLoads
 
 
 def _segments(graph: RoadGraph) -> Iterator[pa.Table]:

@@ -200,7 +200,7 @@ def test_dagsters_s3_resource_sets_the_client_that_runs_use(
         job = defs.resolve_job_def("add_maps")
         assert job.execute_in_process(instance=instance).success
         assert SECRET_KEY not in str([instance.get_runs(), job.get_job_snapshot()])
-    with defs.resources["project"].process_config_and_initialize_cm() as resource:
+    with defs.resources["roadlake"].process_config_and_initialize_cm() as resource:
         storage = resource.open().storage
     assert storage.client.meta.config.max_pool_connections >= 16
     with pytest.raises(MissingFileError):

@@ -1,0 +1,113 @@
+"""A day's version and totals, in one row. All that is downstream of the pipeline reads this."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from roadlake.base.clock import DAY_MS, Period
+from roadlake.roads.schema import days, results, windows, within
+from roadlake.roads.stages import STAGES, Stage
+
+TOO_LATE = (
+    "archived but not matched: they came after other fixes of their windows had expired, and those "
+    "windows keep their results. A longer `ttl` prevents that."
+)
+
+
+@dataclass(frozen=True)
+class Day:
+    result_set: str
+    start: int
+    #: Each stage's version: the sum of its windows' counters, which only rise.
+    versions: dict[Stage, int]
+    #: Rises with each change of its files too.
+    changes: int
+    #: Of `windows`, the rows of each table by its name, and the amounts of each `Product`.
+    totals: Counter[str]
+    #: Fixes that came after their window was sealed.
+    too_late: int
+
+
+def read_days(
+    tx: sa.Connection, set_id: str, period: Period, newest: int | None = None
+) -> list[Day]:
+    """Newest first. `newest` takes that many of those that have been measured."""
+    found = days.select().filter_by(result_set=set_id).where(within(days.c.start, period))
+    if newest:
+        found = found.where(days.c.measured != 0).limit(newest)
+    return [
+        Day(
+            set_id,
+            row.start,
+            {stage: getattr(row, stage) for stage in STAGES},
+            row.changes,
+            Counter(row.totals),
+            row.too_late,
+        )
+        for row in tx.execute(found.order_by(days.c.start.desc()))
+    ]
+
+
+def totals_of(tx: sa.Connection, set_id: str, *names: str) -> dict[str, int]:
+    """Over all days, with `too_late`."""
+    columns = {name: days.c.totals[name].as_float() for name in names} | {
+        "too_late": days.c.too_late
+    }
+    sums = sa.select(*map(sa.func.sum, columns.values())).where(days.c.result_set == set_id)
+    return {
+        name: int(total or 0) for name, total in zip(columns, tx.execute(sums).one(), strict=True)
+    }
+
+
+def totals_by_window(
+    tx: sa.Connection, set_id: str, period: Period, kind: str | None = None
+) -> dict[int, Counter[str]]:
+    """A table's number of rows goes by the table's name."""
+    found = sa.select(*results.c["start", "kind", "totals"]).filter_by(result_set=set_id)
+    # Naming the kinds lets the key's index narrow the period.
+    kinds = results.c.kind.in_([kind] if kind else ["pieces", "fixes", "speeds"])
+    totals: dict[int, Counter[str]] = {}
+    for start, table, sums in tx.execute(found.where(kinds, within(results.c.start, period))):
+        named = {table if name == "rows" else name: amount for name, amount in sums.items()}
+        totals.setdefault(start, Counter()).update(named)
+    return dict(sorted(totals.items()))
+
+
+def tally(tx: sa.Connection, set_id: str, starts: Iterable[int], now_ms: int) -> None:
+    """Bring the days of these windows in step. Every change of results calls it, in its commit."""
+    for day in {start - start % DAY_MS for start in starts}:
+        period, totals = Period(day, day + DAY_MS), Counter[str]()
+        for sums in totals_by_window(tx, set_id, period).values():
+            totals.update(sums)
+        matched = sa.func.count(sa.func.nullif(windows.c.matched, 0))
+        counters = sa.select(matched, *(sa.func.sum(windows.c[stage]) for stage in STAGES))
+        counters = counters.filter_by(result_set=set_id).where(within(windows.c.start, period))
+        count, *sums_by_stage = tx.execute(counters).one()
+        values = {stage: int(n or 0) for stage, n in zip(STAGES, sums_by_stage, strict=True)}
+        described = {"totals": totals | Counter(windows=count), "is_empty": not totals}
+        ours = {"result_set": set_id, "start": day}
+        before = tx.scalar(sa.select(days.c.changes).filter_by(**ours))
+        change = days.insert().values(ours) if before is None else days.update().filter_by(**ours)
+        tx.execute(change.values(**values, **described, changes=max(now_ms, (before or 0) + 1)))
+
+
+def take_over_days(tx: sa.Connection, old_id: str, new_id: str, now_ms: int) -> None:
+    """A day that only the old set has must be followed too: it is empty from now on."""
+    old, new = (sa.select(days.c.start).filter_by(result_set=id) for id in (old_id, new_id))
+    tally(tx, new_id, tx.scalars(old.except_(new)).all(), now_ms)
+    late = days.c.start.in_(old.where((days.c.too_late != 0) | days.c.uncounted))
+    tx.execute(days.update().filter_by(result_set=new_id).where(late).values(uncounted=True))
+
+
+def in_runs(starts: Iterable[int], most: int) -> Iterator[list[int]]:
+    """Split days, newest first, into unbroken runs of up to `most`."""
+    run: list[int] = []
+    for day in sorted(starts, reverse=True):
+        if run and (len(run) == most or run[-1] - day != DAY_MS):
+            yield run
+            run = []
+        run.append(day)
+    if run:
+        yield run

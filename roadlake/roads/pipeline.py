@@ -1,0 +1,165 @@
+"""The way of a window: match, measure, load. Nothing else makes results from fixes."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from roadlake.archive.layer import Layer
+from roadlake.base.clock import ALWAYS, Period, to_datetime
+from roadlake.base.failures import FILE_ERRORS, Failures, each_alone, in_halves
+from roadlake.base.shards import WHOLE, Shard
+from roadlake.errors import InputError, MissingFileError
+from roadlake.matching.engine import EngineError
+from roadlake.matching.tables import PIECES
+from roadlake.roads.base_maps import Maps
+from roadlake.roads.carrying import Carrier
+from roadlake.roads.due import Due, Scope
+from roadlake.roads.late_fixes import count_too_late
+from roadlake.roads.matches import Matcher
+from roadlake.roads.postgis.loads import Loads
+from roadlake.roads.result_sets import ResultSet, ResultSets
+from roadlake.roads.results import PIECES_AT_ONCE, Results
+from roadlake.roads.speeds import measure_speeds, speeds_product
+from roadlake.roads.stages import STAGES, Stage
+from roadlake.roads.windows import lacking_only_failed, put_off, redo_windows
+from roadlake.settings.matching import MatchingSettings
+
+log = logging.getLogger(__name__)
+
+#: Window starts, with the counter that a stage is to store for each.
+Counters = dict[int, int]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    sets: ResultSets
+    maps: Maps
+    layer: Callable[[str], Layer]
+    settings: MatchingSettings
+    loads: Loads
+
+    def catch_up(self) -> list[int]:
+        return [self.run(stage) for stage in STAGES]
+
+    def run(
+        self,
+        stage: Stage,
+        period: Period = ALWAYS,
+        scope: Scope = "all",
+        shard: Shard = WHOLE,
+        redo: bool = False,
+    ) -> int:
+        """Do one stage for the due windows of every result set, and return how many there were.
+
+        `redo` makes the active set's windows due first. Safe to kill, and to run twice at once.
+        """
+        if stage == "matched":
+            self.sets.follow_settings()
+        elif stage == "loaded":
+            self.loads.notice_losses()
+        if redo and (active := self.sets.active()):
+            with (catalog := self.sets.lake.catalog).write() as tx:
+                redo_windows(tx, active.id, stage, period, catalog.now_ms())
+        work = {"matched": self._match, "measured": self._measure, "loaded": self._load}[stage]
+        return sum(each_alone(self.sets.all(), partial(work, Due(self.sets, scope, shard), period)))
+
+    def _match(self, due: Due, period: Period, result_set: ResultSet) -> int:
+        kept = self._keep_sealed(result_set, due.windows(result_set, "matched", period, True))
+        counters, done = due.windows(result_set, "matched", period, sealed=False), 0
+        try:
+            if counters:
+                layer, shard = (
+                    self.layer(result_set.layer),
+                    result_set.share_for(due.shard) or WHOLE,
+                )
+                matcher = Matcher(self.sets, self.maps, layer, self.settings, result_set, shard)
+                work = partial(self._match_portion, matcher)
+                for portion in matcher.portions(counters):
+                    done += _around_bad_files(work, portion, partial(self._await_file, result_set))
+                    back_to = _minute(min(portion))
+                    log.info("Matched %d of %d windows, back to %s", done, len(counters), back_to)
+        except (EngineError, InputError) as error:  # The latter: its map or layer is gone.
+            self._put_off(result_set, str(error))
+        for day in due.days_to_count(period) if result_set.active else []:
+            count_too_late(self.sets, self.layer(result_set.layer), day)
+        return kept + done
+
+    def _match_portion(self, matcher: Matcher, counters: Counters) -> None:
+        with self.sets.lake.catalog.read() as tx:
+            retried = lacking_only_failed(tx, matcher.result_set.id, counters)
+        # New work first, so that traces which keep failing never hold it up.
+        if starts := sorted(counters.keys() - retried):
+            matches = self._carrier.carried(matcher, starts) or matcher.match(starts)
+            matcher.store({start: counters[start] for start in starts}, matches)
+        if starts := sorted(retried):
+            matcher.store({start: counters[start] for start in starts}, matcher.retry(starts))
+
+    def _keep_sealed(self, result_set: ResultSet, counters: Counters) -> int:
+        """Their fixes have expired, so their results come from another set."""
+        done = 0
+        for source, portion in self._carrier.sources_for(result_set, counters):
+            try:
+                keep = partial(self._carrier.keep, source, result_set)
+                done += _around_bad_files(keep, portion, partial(self._await_file, result_set))
+            except InputError as error:  # One of the two maps is gone.
+                for start in portion:
+                    self._put_off(result_set, str(error), start)
+        return done
+
+    def _measure(self, due: Due, period: Period, result_set: ResultSet) -> int:
+        counters = due.windows(result_set, "measured", period)
+        results, failures = Results(self.sets.lake, result_set), Failures()
+
+        def measure(portion: Counters) -> None:
+            pieces = results.read_windows("pieces", portion, PIECES)
+            speeds = measure_speeds(self.maps.graph(result_set.map_id), pieces)
+            results.store("measured", portion, {"speeds": speeds_product(speeds)})
+            log.info("Measured %d speeds in %d windows", len(speeds), len(portion))
+
+        for portion in results.portions("pieces", counters, PIECES_AT_ONCE):
+            _around_bad_files(measure, portion, lambda _, error: failures.errors.append(error))
+        failures.raise_any()
+        return len(counters)
+
+    def _load(self, due: Due, period: Period, result_set: ResultSet) -> int:
+        if counters := due.windows(result_set, "loaded", period):
+            self.loads.load(result_set, counters)
+        return len(counters)
+
+    def _await_file(self, result_set: ResultSet, start: int, error: Exception) -> None:
+        remedy = "\nRestore it from a backup; `roadlake verify` checks all the others."
+        problem = str(error) + (remedy if isinstance(error, MissingFileError) else "")
+        self._put_off(result_set, problem, start)
+
+    def _put_off(self, result_set: ResultSet, problem: str, start: int | None = None) -> None:
+        """Not raised: other windows and sets, and the later stages of this one, can go on."""
+        with (catalog := self.sets.lake.catalog).write() as tx:
+            put_off(tx, result_set.id, problem, catalog.now_ms(), start)
+        what = "Matching" if start is None else f"The window of {_minute(start)}"
+        log.warning("%s on map %s is put off: %s", what, result_set.map_id, problem)
+
+    @cached_property
+    def _carrier(self) -> Carrier:
+        return Carrier(self.sets, self.maps)
+
+
+def _around_bad_files(
+    work: Callable[[Counters], None], counters: Counters, blame: Callable[[int, Any], None]
+) -> int:
+    """Only the windows that need a bad file go to `blame`. Returns how many were done."""
+
+    def attempt(starts: list[int]) -> int:
+        work({start: counters[start] for start in starts})
+        return len(starts)
+
+    def give_up(starts: list[int], error: Exception) -> int:
+        blame(starts[0], error.with_traceback(None))
+        return 0
+
+    return sum(in_halves(list(counters), attempt, give_up, on=FILE_ERRORS))
+
+
+def _minute(ms: int) -> str:
+    return f"{to_datetime(ms):%Y-%m-%d %H:%M} UTC"

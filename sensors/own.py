@@ -1,0 +1,59 @@
+"""Which days have changed since each of the user's own assets last ran for them?"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from platform_defs.assets.own import VERSIONS_TAG, follower_of
+from platform_defs.assets.partitions import span_of
+from platform_defs.assets.roads import report_of
+from platform_defs.sensors.due_windows import lane_of
+from platform_defs.sensors.watch import Moment, Watch, Work
+from roadlake.base.clock import DAY_MS, Period
+from roadlake.roads.days import in_runs
+
+_DAYS_PER_RUN = 7
+
+
+def own_assets_watch(
+    job: Any, own: list[dg.AssetsDefinition], days: dg.DailyPartitionsDefinition
+) -> Watch:
+    inputs = {key.to_user_string() for each in own for key in each.dependency_keys}
+    awaited = "postgis_speeds" if "postgis_speeds" in inputs else "road_speeds"
+    policies = {each.backfill_policy for each in own}
+    most = _DAYS_PER_RUN if policies == {dg.BackfillPolicy.single_run()} else 1
+
+    def find(now: Moment) -> Iterator[Work]:
+        """Runs your assets for the days whose results are new to them, newest first."""
+        project, known, sets = now.project, span_of(days), now.project.result_sets
+        if (active := sets.active()) is None:
+            return
+        # Read first, so that a day which changes from here on is asked for again.
+        behind: dict[int, set[dg.AssetKey]] = defaultdict(set)
+        for each in own:
+            for key in each.keys:
+                for day in follower_of(project, now.instance, key).behind():
+                    behind[day] |= {key} if each.can_subset else set(each.keys)
+        period = Period(min(behind, default=0), max(behind, default=0) + DAY_MS)
+        versions = {day.start: day.versions["matched"] for day in sets.days(active, period)}
+        ready = versions.keys() - report_of(project, now.instance, awaited).behind()
+        alike: dict[tuple[str, tuple[dg.AssetKey, ...]], list[int]] = defaultdict(list)
+        for day in sorted(behind.keys() & ready, reverse=True):
+            if known.start <= day < known.end:
+                alike[lane_of(now, day), tuple(sorted(behind[day]))].append(day)
+        for (lane, keys), starts in alike.items():
+            for run in in_runs(starts, most):
+                seen = json.dumps([[active.id, day, versions[day]] for day in run])
+                yield Work(
+                    job.name,
+                    f"own {lane}",
+                    tuple(run),
+                    keys,
+                    tags=((VERSIONS_TAG, seen),),
+                    on_worker=now.has_workers and bool(project.settings.postgis),
+                )
+
+    return Watch("own_assets_due", find, [job], interval_s=5)
