@@ -19,7 +19,7 @@ import sqlalchemy as sa
 from roadlake.apps.application import MessageBatch, load_application
 from roadlake.apps.embedded import crash_report
 from roadlake.apps.schema import embedded
-from roadlake.base.retry import despite
+from roadlake.base.retry import backoff_s, despite
 from roadlake.errors import ConflictError, InputError, ServiceError
 from roadlake.lake.catalog.database import Catalog
 from roadlake.streams.consuming import consume, despite_changes
@@ -38,10 +38,11 @@ MAX_RESULT_BYTES = 900_000
 
 # A broker that is down must not keep a sensor past its time limit.
 _LOOK_S = 15
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 5, 300
 _FROM_THE_START = "To read it from its start, give the processor the action END, and then START."
 _has_outbox = embedded.c.outbox.is_not(None)
 _unfinished = sa.select(
-    *embedded.c["id", "input", "output", "stops_at", "problem", "progress"],
+    *embedded.c["id", "input", "output", "stops_at", "problem", "retry_at", "progress"],
     _has_outbox.label("has_outbox"),
 ).where(sa.or_(embedded.c.phase == "running", _has_outbox))
 
@@ -76,6 +77,8 @@ class Batches:
         return ordered
 
     def _is_due(self, job: sa.Row) -> bool:
+        if job.problem and self.catalog.now_ms() < job.retry_at:
+            return False
         try:
             topic = describe_topic(self.kafka, job.input)
             if job.problem:
@@ -107,8 +110,10 @@ class Batches:
             log.warning("%s: %s", processor, error)
             phase = "failed" if isinstance(error, InputError) else job.phase
             same_job = embedded.update().filter_by(job_id=job.job_id, phase=job.phase)
+            wait_s = backoff_s(failures := job.failures + 1, _FIRST_WAIT_S, _LONGEST_WAIT_S)
+            later = {"failures": failures, "retry_at": self.catalog.now_ms() + round(1000 * wait_s)}
             with self.catalog.write() as tx:
-                tx.execute(same_job, {"phase": phase, "problem": str(error)})
+                tx.execute(same_job, {"phase": phase, "problem": str(error)} | later)
 
     def _work(self, processor: str, writer: Writer) -> None:
         """The writer has fenced those before it, so the job is read only now."""
@@ -131,7 +136,7 @@ class Batches:
         with Reader(self.kafka, job.input, group=f"roadlake-{job.output}") as reader:
             batches = partial(side_by_side, reader, self.batch_rows, until_ms)
             consume(reader, stored, batches, keep, _FROM_THE_START)
-        self._update(job, phase="finished" if until_ms else "running", problem=None)
+        self._update(job, phase="finished" if until_ms else "running", problem=None, failures=0)
 
     def _commit(self, job: sa.Row, fetched: Fetched, progress: Progress) -> sa.Row:
         lost = sum(incident.lost_offsets for incident in progress.incidents)

@@ -49,7 +49,7 @@ class Embedded:
             raise InputError(crash_report(spec.program, error)) from error
         wanted = {"application": spec.program, "arguments": arguments, "input": spec.input}
         values = wanted | {"job_id": job_id, "output": spec.output, "stops_at": stops_at}
-        values |= {"phase": "running", "problem": None}
+        values |= {"phase": "running", "problem": None, "failures": 0}
         with self.catalog.write() as tx:
             before = tx.execute(embedded.select().filter_by(id=spec.processor)).mappings().first()
             if before is None:

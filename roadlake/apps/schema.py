@@ -74,6 +74,9 @@ embedded = Table(
     # running, cancelled, finished or failed. A running job with a problem is tried again.
     Column("phase", Text, nullable=False),
     Column("problem", Text),
+    # Runs that failed in a row, and when the problem makes it due again.
+    Column("failures", Integer, nullable=False, server_default="0"),
+    Column("retry_at", BigInteger, nullable=False, server_default="0"),
     # How far the input topic has been read.
     Column("progress", JSON(none_as_null=True)),
     Column("state", JSON, nullable=False),

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from unittest.mock import Mock
 
 import pytest
 from confluent_kafka import Producer
@@ -228,7 +229,30 @@ def test_an_application_that_raises_fails_without_quoting_data_and_can_go_on(pip
     assert pipeline.rates() == [1, 2]
 
 
-def test_a_topic_that_vanishes_fails_the_processor_until_it_is_made_anew(new_project, apache):
+def test_a_job_with_a_lasting_problem_is_due_ever_less_often(pipeline, monkeypatch, clock):
+    def fail_and_wait(seconds):
+        with monkeypatch.context() as patch:
+            patch.setattr(SoleWriter, "send", Mock(side_effect=ServiceError("It is full.")))
+            pipeline.batches().run()
+        clock.skip(seconds=seconds - 1)
+        assert not pipeline.batches().are_due()
+        clock.skip(seconds=1)
+        assert pipeline.batches().are_due()
+
+    monkeypatch.setattr("tests.support.projects.system_clock", Mock(return_value=clock()))
+    pipeline.feed(range(3))
+    for seconds in (5, 10, 20):
+        fail_and_wait(seconds)
+    pipeline.batches().run()
+    assert pipeline.rates() == [1, 2]
+
+    pipeline.feed(range(3, 5))
+    fail_and_wait(5)
+
+
+def test_a_topic_that_vanishes_fails_the_processor_until_it_is_made_anew(
+    new_project, apache, clock
+):
     pipeline = Pipeline(new_project(kafka=apache.settings), apache)
     pipeline.feed(range(4))
     pipeline.batches().run()
@@ -237,6 +261,7 @@ def test_a_topic_that_vanishes_fails_the_processor_until_it_is_made_anew(new_pro
     pipeline.weave()
     assert pipeline.state(pipeline.processor) == "FAILED"
     assert pipeline.topic in pipeline.info(pipeline.processor)
+    clock.skip(hours=1)
     assert not pipeline.batches().are_due()
 
     apache.new_topic(pipeline.topic)
