@@ -5,7 +5,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-import httpx
 import pytest
 
 from platform_defs.instance import open_instance
@@ -20,7 +19,7 @@ class Webhook(ThreadingHTTPServer):
     status = 200
 
     def __init__(self):
-        self.bodies = []
+        self.bodies, self.subjects = [], []
         super().__init__(("127.0.0.1", 0), _Handler)
 
     def news(self):
@@ -31,9 +30,11 @@ class Webhook(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.status == 200:
+        self.server.subjects.append(body["subject"])
+        status = 400 if body["subject"] == "refused" else self.server.status
+        if status == 200:
             self.server.bodies.append(body)
-        self.send_response(self.server.status)
+        self.send_response(status)
         self.end_headers()
 
 
@@ -111,20 +112,15 @@ def test_a_failed_run_reaches_the_webhook_even_if_that_is_down_at_first(daemon, 
     assert "secret-path" not in str(failure.value)
 
 
-def test_an_alert_that_is_refused_holds_up_no_other(monkeypatch):
-    memory, posted = {}, []
+def test_an_alert_that_is_refused_holds_up_no_other(webhook):
+    memory, url = {}, f"http://127.0.0.1:{webhook.server_port}"
     both = [alerts.Alert("lag", name, "It is behind.") for name in ("refused", "taken")]
 
-    def post(_, json, timeout):
-        posted.append(json["subject"])
-        return httpx.Response(400 if json["subject"] == "refused" else 200)
-
-    monkeypatch.setattr(httpx, "post", post)
     for _ in range(2):
         with pytest.raises(ServiceError, match="400"):
-            alerts.announce(memory, "http://127.0.0.1", "fleet", both)
+            alerts.announce(memory, url, "fleet", both)
 
-    assert posted == ["refused", "taken", "refused"]
+    assert webhook.subjects == ["refused", "taken", "refused"]
 
 
 def test_lag_is_not_called_over_because_the_topic_cannot_be_reached(broker, after, monkeypatch):
