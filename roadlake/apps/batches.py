@@ -67,8 +67,7 @@ class Batches:
 
     def _jobs(self) -> list[sa.Row]:
         """Those that feed others come first."""
-        with self.catalog.read() as tx:
-            waiting = list(tx.execute(_unfinished.order_by(embedded.c.id)))
+        waiting = self.catalog.rows(_unfinished.order_by(embedded.c.id))
         ordered = []
         while waiting:
             outputs = {job.output for job in waiting}
@@ -164,10 +163,8 @@ class Batches:
     def _send(self, job: sa.Row, writer: Writer, results: list[tuple[str, str]]) -> None:
         if results:
             writer.send((key.encode(), value.encode()) for key, value in results)
-        with self.catalog.write() as tx:
-            tx.execute(
-                embedded.update().filter_by(id=job.id, commits=job.commits), {"outbox": None}
-            )
+        same_commit = embedded.update().filter_by(id=job.id, commits=job.commits)
+        self.catalog.change(same_commit.values(outbox=None))
 
     def _unsent(self, job: sa.Row) -> list[tuple[str, str]]:
         topic = describe_topic(self.kafka, job.output)

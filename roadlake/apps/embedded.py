@@ -63,25 +63,21 @@ class Embedded:
                 tx.execute(embedded.update().filter_by(id=spec.processor), values)
 
     def cancel(self, job_id: str) -> None:
-        with self.catalog.write() as tx:
-            cancelled = {"phase": "cancelled", "problem": None}
-            tx.execute(embedded.update().filter_by(job_id=job_id).where(_running), cancelled)
+        job = embedded.update().filter_by(job_id=job_id).where(_running)
+        self.catalog.change(job.values(phase="cancelled", problem=None))
 
     def forget(self, processor: str) -> None:
-        with self.catalog.write() as tx:
-            tx.execute(embedded.delete().filter_by(id=processor))
+        self.catalog.change(embedded.delete().filter_by(id=processor))
 
     def holding_data(self) -> list[str]:
         """The processors that keep state, or records that they have yet to send."""
-        with self.catalog.read() as tx:
-            jobs = tx.execute(sa.select(*embedded.c["id", "state", "outbox"]))
-            return [job.id for job in jobs if job.state or job.outbox]
+        jobs = self.catalog.rows(sa.select(*embedded.c["id", "state", "outbox"]))
+        return [job.id for job in jobs if job.state or job.outbox]
 
     def counts(self) -> dict[str, dict[str, object]]:
         """By processor: the records that it has read, written and skipped."""
-        with self.catalog.read() as tx:
-            rows = tx.execute(sa.select(*embedded.c["id", "read", "written", "skipped"]))
-            return {id: {"read": r, "written": w, "skipped": s} for id, r, w, s in rows}
+        rows = self.catalog.rows(sa.select(*embedded.c["id", "read", "written", "skipped"]))
+        return {id: {"read": r, "written": w, "skipped": s} for id, r, w, s in rows}
 
 
 def crash_report(application: str, error: Exception) -> str:

@@ -42,8 +42,7 @@ class Jars:
 
     def all(self) -> list[dict[str, object]]:
         jars = files.select().where(files.c.kind == _KIND, is_live).order_by(files.c.owner)
-        with self.lake.catalog.read() as tx:
-            return [_described(row) for row in tx.execute(jars)]
+        return [_described(row) for row in self.lake.catalog.rows(jars)]
 
     def read(self, name: str) -> bytes:
         _check_name(name)

@@ -46,8 +46,7 @@ class Site:
                 tx.execute(table.insert(), {"id": id} | values)
 
     def forget(self, table: sa.Table, id: str) -> None:
-        with self.catalog.write() as tx:
-            tx.execute(table.delete().filter_by(id=id))
+        self.catalog.change(table.delete().filter_by(id=id))
 
 
 class Survey:

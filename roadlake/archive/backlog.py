@@ -43,8 +43,7 @@ LogPositions = dict[Log, LogPosition]
 
 def archived(layer: Layer) -> LogPositions:
     """Where the archive ends. Earlier generations of the topic come first."""
-    with layer.lake.catalog.read() as tx:
-        found = tx.execute(positions.select().filter_by(layer=layer.name)).all()
+    found = layer.lake.catalog.rows(positions.select().filter_by(layer=layer.name))
     ended = {row.source: row.moved_at for row in sorted(found, key=lambda row: row.moved_at)}
     found = sorted(found, key=lambda row: (ended[row.source], len(row.source), row.source))
     return {(row.source, row.partition): LogPosition(row.next_offset, row.records) for row in found}

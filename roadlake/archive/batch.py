@@ -16,7 +16,7 @@ from roadlake.archive.minutes import covered_minutes
 from roadlake.archive.schema import cells, coverage, incidents, index_entries, positions, sources
 from roadlake.base.clock import DAY_MS
 from roadlake.errors import ConflictError
-from roadlake.lake.catalog.database import in_chunks, insert_rows
+from roadlake.lake.catalog.database import in_chunks, insert_rows, rows_among
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Written
 from roadlake.streams.progress import Incident, Source
@@ -145,9 +145,8 @@ def _balance(tx: sa.Connection, batch: Batch) -> None:
     missing: Counter[tuple[str, int]] = Counter()
     if batch.source:
         missing.update({(batch.source.source, m.partition): m.records for m in batch.moves})
-    for chunk in in_chunks(batch.drops):
-        for spans in tx.scalars(sa.select(files.c.spans).where(files.c.id.in_(chunk))):
-            missing.update({(source, partition): rows for source, partition, _, _, rows in spans})
+    for (spans,) in rows_among(tx, sa.select(files.c.spans), files.c.id, batch.drops):
+        missing.update({(source, partition): rows for source, partition, _, _, rows in spans})
     for added in batch.adds:
         missing.subtract({(source, part): rows for source, part, _, _, rows in added.spans})
     for (source, partition), rows in missing.items():

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import cells, index_entries
 from roadlake.base.clock import ALWAYS, DAY_MS, Period
-from roadlake.lake.catalog.database import get_fact, set_fact
+from roadlake.lake.catalog.database import set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 
@@ -43,9 +43,8 @@ def changed_cells(layer: Layer, follower: Follower | None, days: Period) -> list
     """
     seen = cells.c[follower] if follower else 0
     changed = sa.select(cells.c.day, cells.c.tile).filter_by(layer=layer.name)
-    with layer.lake.catalog.read() as tx:
-        # Sorted and narrowed here, or the database would take the index that has every cell.
-        found = tx.execute(changed.where(cells.c.changes != seen)).tuples().all()
+    # Sorted and narrowed here, or the database would take the index that has every cell.
+    found = layer.lake.catalog.rows(changed.where(cells.c.changes != seen))
     known = [(day, tile) for day, tile in found if days.start <= day < days.end]
     return sorted(known, key=lambda cell: (-cell[0], cell[1]))
 
@@ -53,16 +52,14 @@ def changed_cells(layer: Layer, follower: Follower | None, days: Period) -> list
 def first_day(layer: Layer) -> int | None:
     """The oldest that has records, or whose loss of them has yet to be shown."""
     entries = sa.select(sa.func.min(index_entries.c.window_start)).filter_by(layer=layer.name)
-    with layer.lake.catalog.read() as tx:
-        oldest = [tx.scalar(entries)]
+    oldest = layer.lake.catalog.values(entries)
     for follower in _SHOWING:
         oldest += [day for day, _ in changed_cells(layer, follower, ALWAYS)[-1:]]
     return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
 
 
 def reports_to(lake: Lake, listener: str) -> bool:
-    with lake.catalog.read() as tx:
-        return get_fact(tx, "listener") == listener
+    return lake.catalog.fact("listener") == listener
 
 
 def report_to(lake: Lake, listener: str) -> None:

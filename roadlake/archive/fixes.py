@@ -54,9 +54,7 @@ def cells_with_fixes(tx: sa.Connection, layer: str, period: Period) -> list[tupl
 
 def _coverage(layer: Layer, period: Period) -> list[sa.Row]:
     hours = sa.select(coverage, files.c.path).join(files, files.c.id == coverage.c.file_id)
-    with layer.lake.catalog.read() as tx:
-        layer.check_readable(tx)
-        return list(tx.execute(hours.where(_touches(layer.name, period))))
+    return layer.readable_rows(hours.where(_touches(layer.name, period)))
 
 
 def _touches(layer: str, period: Period) -> sa.ColumnElement[bool]:

@@ -78,10 +78,10 @@ class FileImport:
             self._files_with_our_records, self._remove_from, lambda _: failures.noting(*FILE_ERRORS)
         )
         failures.raise_any()
-        with self.layer.lake.catalog.write() as tx:
-            emptied = positions.c.records == positions.c.removed
-            rewound = {"next_offset": 0, "batch": new_batch(self.layer).id}
-            tx.execute(positions.update().filter_by(**self._place).where(emptied), rewound)
+        ours = positions.update().filter_by(**self._place)
+        emptied = ours.where(positions.c.records == positions.c.removed)
+        rewound = emptied.values(next_offset=0, batch=new_batch(self.layer).id)
+        self.layer.lake.catalog.change(rewound)
         take_snapshot(self.layer.lake)  # Or a rebuilt catalog would bring the records back.
         return sum(map(self._ours_in, holders))
 
@@ -134,10 +134,8 @@ class FileImport:
         return pa.table([*raw, *rows.fixes.columns], schema=pa.schema([*RAW, *rows.fixes.schema]))
 
     def _files_with_our_records(self) -> list[sa.Row]:
-        with self.layer.lake.catalog.read() as tx:
-            self.layer.check_readable(tx)
-            found = tx.execute(self.layer.live_files("records", "quarantine"))
-            return [file for file in found if self._ours_in(file)]
+        found = self.layer.readable_rows(self.layer.live_files("records", "quarantine"))
+        return [file for file in found if self._ours_in(file)]
 
     def _ours_in(self, file: sa.Row) -> int:
         return sum(rows for source, *_, rows in file.spans if source == self.source.source)

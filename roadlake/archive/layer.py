@@ -14,7 +14,7 @@ from roadlake.base.clock import DAY_MS, start_of
 from roadlake.codecs.base import Codec
 from roadlake.codecs.choose import codec_fingerprint, open_codec
 from roadlake.errors import SettingsError
-from roadlake.lake.catalog.database import get_fact, set_fact
+from roadlake.lake.catalog.database import set_fact
 from roadlake.lake.files import Lake, live_files
 from roadlake.settings.codecs import RegistrySettings
 from roadlake.settings.layers import LayerSettings
@@ -48,8 +48,7 @@ class Layer:
         It covers the text of key functions, so the stored one is kept while their code is the same.
         """
         if self.settings.keys:
-            with self.lake.catalog.read() as tx:
-                code, _, stored = (get_fact(tx, self._code_fact) or "").partition(" ")
+            code, _, stored = (self.lake.catalog.fact(self._code_fact) or "").partition(" ")
             if code == self._code_hash:
                 return stored
         return self._hash(lambda source: source.replace(b"\r\n", b"\n"))
@@ -77,6 +76,12 @@ class Layer:
 
     def live_files(self, *kinds: str) -> sa.Select:
         return live_files(self.name, *kinds)
+
+    def readable_rows(self, query: sa.Select) -> list[sa.Row]:
+        """Asked in the same view of the catalog that `check_readable` passes."""
+        with self.lake.catalog.read() as tx:
+            self.check_readable(tx)
+            return list(tx.execute(query))
 
     def check_readable(self, tx: sa.Connection) -> None:
         self.check_writable(tx)

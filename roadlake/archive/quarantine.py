@@ -15,9 +15,8 @@ _REASONS_KEPT, _OTHER = 20, "other reasons"
 
 def quarantined(layer: Layer) -> Iterator[pa.Table]:
     """Columns: layer, reason, source, partition, offset, received, key, value and headers."""
-    with layer.lake.catalog.read() as tx:
-        found = tx.execute(layer.live_files("quarantine").order_by(files.c.archived_at)).all()
-    for file in found:
+    oldest_first = layer.live_files("quarantine").order_by(files.c.archived_at)
+    for file in layer.lake.catalog.rows(oldest_first):
         table = read_table(layer.lake, file.path, ["reason", *RAW.names])
         named = {name.lstrip("_"): table[name] for name in ["reason", *RAW.names]}
         yield pa.table({"layer": pa.repeat(layer.name, len(table)), **named})
@@ -31,7 +30,7 @@ def reasons_since(layer: Layer, since_ms: int) -> Counter[str]:
     """How many of the records that came since then are in the quarantine, by reason."""
     recent = layer.live_files("quarantine").where(files.c.archived_at >= since_ms)
     counts: Counter[str] = Counter()
-    with layer.lake.catalog.read() as tx:
-        for rows, reasons in tx.execute(recent.with_only_columns(files.c.rows, files.c.reasons)):
-            counts += Counter(reasons) + Counter({_OTHER: rows - Counter(reasons).total()})
+    recent = recent.with_only_columns(files.c.rows, files.c.reasons)
+    for rows, reasons in layer.lake.catalog.rows(recent):
+        counts += Counter(reasons) + Counter({_OTHER: rows - Counter(reasons).total()})
     return counts

@@ -41,9 +41,7 @@ def list_entries(layer: Layer, rsql: str | None = None) -> list[dict[str, Any]]:
     if rsql:
         queryable = {"size": Attribute(files.c.size, "int"), **attributes}
         found = found.where(to_sql(parse_filter(rsql), queryable, strict=True))
-    with layer.lake.catalog.read() as tx:
-        layer.check_readable(tx)
-        entries = tx.execute(found).mappings().all()
+    entries = [row._mapping for row in layer.readable_rows(found)]
     columns = list(layer.index.columns())
     return [
         {
@@ -85,8 +83,7 @@ def totals_by_tile(layer: Layer, most_tiles: int) -> dict[int, dict[str, int]]:
 
 
 def fetch_file(layer: Layer, data_handle: str) -> pa.Buffer:
-    with layer.lake.catalog.read() as tx:
-        file = tx.execute(files.select().where(files.c.id == data_handle)).one()
+    (file,) = layer.lake.catalog.rows(files.select().where(files.c.id == data_handle))
     return layer.lake.read_checked(file)
 
 
@@ -100,9 +97,7 @@ def find_files(layer: Layer, condition: sa.ColumnElement[bool]) -> list[sa.Row[A
         .group_by(*chosen)
         .order_by(sa.func.min(index_entries.c.window_start), files.c.archived_at, files.c.id)
     )
-    with layer.lake.catalog.read() as tx:
-        layer.check_readable(tx)
-        return list(tx.execute(found))
+    return layer.readable_rows(found)
 
 
 def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows:
@@ -145,8 +140,7 @@ def _check_names(layer: Layer, node: Node, schemas: list[pa.Schema]) -> None:
         check_names(node, attributes, schemas)
     except InputError:
         samples = layer.live_files("records").with_only_columns(sa.func.min(files.c.path))
-        with layer.lake.catalog.read() as tx:
-            paths = tx.scalars(samples.group_by(files.c.schema_hash)).all()
+        paths = layer.lake.catalog.values(samples.group_by(files.c.schema_hash))
         if paths or len(blank_table(layer).columns):
             check_names(node, attributes, schemas + [read_schema(layer.lake, p) for p in paths])
 

@@ -59,9 +59,8 @@ def stored_repeats(lake: Lake, layer: str) -> Iterator[tuple[sa.Row, np.ndarray]
     if len(sources) < 2:
         return
     alike = defaultdict(list)  # Equal records have equal index keys.
-    with lake.catalog.read() as tx:
-        for file in tx.execute(live_files(layer, "records", "quarantine")):
-            alike[file.key_set].append(file)
+    for file in lake.catalog.rows(live_files(layer, "records", "quarantine")):
+        alike[file.key_set].append(file)
     for same_keys in alike.values():
         present = [name for name in sources if any(_has_any(file, [name]) for file in same_keys)]
         later = [file for file in same_keys if _has_any(file, present[1:])]
@@ -92,8 +91,7 @@ def _sources(lake: Lake, layer: str) -> list[str]:
         positions.c.layer == layer, positions.c.source.startswith(STREAMED)
     )
     order = sa.func.max(positions.c.moved_at), sa.func.length(positions.c.source), "source"
-    with lake.catalog.read() as tx:
-        return list(tx.scalars(streamed.group_by(positions.c.source).order_by(*order)))
+    return lake.catalog.values(streamed.group_by(positions.c.source).order_by(*order))
 
 
 def _neighbours(layer: Layer, placed: Placed, records: pa.Table) -> list[sa.Row]:

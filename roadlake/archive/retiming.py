@@ -24,8 +24,7 @@ def index_each_time(layer: Layer) -> int:
 
     def doubtful() -> list[sa.Row]:
         is_doubtful = files.c.schema_hash.in_(doubtful_schemas(layer))
-        with layer.lake.catalog.read() as tx:
-            return list(tx.execute(layer.live_files("records").where(is_doubtful)))
+        return layer.lake.catalog.rows(layer.live_files("records").where(is_doubtful))
 
     failures = Failures()
     replaced = replace_each(

@@ -37,11 +37,8 @@ _IN_STREAM_ORDER = [(name, "ascending") for name in ("_source", "_partition", "_
 
 def compact(layer: Layer) -> int:
     """Merge files that have the same index keys, and return how many fewer there are."""
-    with layer.lake.catalog.read() as tx:
-        layer.check_readable(tx)
-        quarantined = tx.execute(layer.live_files("quarantine")).all()
     failures = Failures()
-    saved = _merge_alike(layer, quarantined, failures)
+    saved = _merge_alike(layer, layer.readable_rows(layer.live_files("quarantine")), failures)
     for day, tile in changed_cells(layer, "compacted", Period()):
         cell, known = read_cell(layer, day, tile), len(failures.errors)
         saved += _merge_alike(layer, cell.files, failures)
@@ -76,8 +73,7 @@ def replay_quarantine(layer: Layer) -> Landed:
 def entries_of(layer: Layer, file_id: str) -> list[dict[str, object]]:
     values = [c for c in index_entries.c if c.name not in ("file_id", "number", "layer")]
     ours = sa.select(*values).filter_by(file_id=file_id).order_by(index_entries.c.number)
-    with layer.lake.catalog.read() as tx:
-        return [dict(entry) for entry in tx.execute(ours).mappings()]
+    return [entry._asdict() for entry in layer.lake.catalog.rows(ours)]
 
 
 def _merge_alike(layer: Layer, found: Sequence[sa.Row], failures: Failures) -> int:
@@ -107,8 +103,7 @@ def _place_again(layer: Layer, wanted: sa.Select) -> Landed:
     ours: set[str] = set()
 
     def place_the_rest() -> None:
-        with layer.lake.catalog.read() as tx:
-            found = [file for file in tx.execute(wanted) if file.id not in ours]
+        found = [file for file in layer.lake.catalog.rows(wanted) if file.id not in ours]
         total = landed.rows + landed.quarantined + sum(file.rows for file in found)
         for listed in _portions(found):
             portion, sent = failures.read_sound(listed, partial(_as_sent, layer))

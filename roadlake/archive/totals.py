@@ -36,8 +36,7 @@ def unaccounted(layer: Layer) -> int:
 def incidents_of(layer: Layer) -> list[sa.Row]:
     """Newest first, with `at`, `lost_offsets` and `message`."""
     noticed = incidents.select().filter_by(layer=layer.name).order_by(incidents.c.at.desc())
-    with layer.lake.catalog.read() as tx:
-        return list(tx.execute(noticed))
+    return layer.lake.catalog.rows(noticed)
 
 
 def _totals(tx: sa.Connection, layer: Layer) -> Totals:

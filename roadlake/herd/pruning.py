@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from roadlake.base.clock import DAY_MS, HOUR_MS
 from roadlake.herd.schema import herd_files, herd_lineage, herd_versions
 from roadlake.herd.versions import files_of, find_versions
-from roadlake.lake.catalog.database import Catalog, get_fact, in_chunks, set_fact
+from roadlake.lake.catalog.database import Catalog, in_chunks, set_fact
 from roadlake.lake.catalog.schema import files
 
 KEPT_DAYS = 7
@@ -16,9 +16,8 @@ _PRUNED_AT = "herd_pruned_at"
 def prune_versions(catalog: Catalog) -> None:
     """At most once an hour."""
     now_ms = catalog.now_ms()
-    with catalog.read() as tx:
-        if now_ms < int(get_fact(tx, _PRUNED_AT) or 0) + HOUR_MS:
-            return
+    if now_ms < int(catalog.fact(_PRUNED_AT) or 0) + HOUR_MS:
+        return
     # Speeds go first, which frees their matches, and those free their cells.
     while gone := _gone(catalog, now_ms - KEPT_DAYS * DAY_MS):
         for chunk in in_chunks(gone):

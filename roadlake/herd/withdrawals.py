@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from roadlake.archive.changes import RecordsChanged
 from roadlake.base.clock import day_of, start_of
 from roadlake.herd.schema import herd_lineage, herd_versions
-from roadlake.lake.catalog.database import get_fact, in_chunks, set_fact
+from roadlake.lake.catalog.database import get_fact, rows_among, set_fact
 from roadlake.roads.followers import forget
 
 #: The name under which the registry follows the days of results.
@@ -43,19 +43,9 @@ def _mark(tx: sa.Connection, ids: list[int], status: str) -> set[str]:
     """Returns the partition values of those that were still in use."""
     in_use = herd_versions.update().where(herd_versions.c.withdrawn.is_(None))
     marked = in_use.values(withdrawn=status).returning(herd_versions.c.value)
-    return {
-        value
-        for chunk in in_chunks(ids)
-        for value in tx.scalars(marked.where(herd_versions.c.id.in_(chunk)))
-    }
+    return {value for (value,) in rows_among(tx, marked, herd_versions.c.id, ids)}
 
 
 def _children(tx: sa.Connection, ids: list[int]) -> list[int]:
-    children = sa.select(herd_lineage.c.child)
-    return sorted(
-        {
-            child
-            for chunk in in_chunks(ids)
-            for child in tx.scalars(children.where(herd_lineage.c.parent.in_(chunk)))
-        }
-    )
+    children = rows_among(tx, sa.select(herd_lineage.c.child), herd_lineage.c.parent, ids)
+    return sorted({child for (child,) in children})

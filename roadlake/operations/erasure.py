@@ -188,10 +188,8 @@ def _out_of_reach(search: ErasureSearch) -> list[str]:
 
 def _names_vehicles(layer: Layer) -> bool:
     """Or has no records. Each schema's newest file stands for the others."""
-    with layer.lake.catalog.read() as tx:
-        layer.check_readable(tx)
-        found = layer.live_files("records").with_only_columns(files.c.schema_hash, files.c.path)
-        samples = {f.schema_hash: f.path for f in tx.execute(found.order_by(files.c.archived_at))}
+    found = layer.live_files("records").with_only_columns(files.c.schema_hash, files.c.path)
+    samples = dict(map(tuple, layer.readable_rows(found.order_by(files.c.archived_at))))
     tables = (read_table(layer.lake, path) for path in samples.values())
     return not samples or any(len(flattened(layer.codec.vehicles(t)).rows) for t in tables)
 

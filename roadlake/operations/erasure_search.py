@@ -78,9 +78,8 @@ class ErasureSearch:
         lake = self.project.lake
         self._give_up_pending()
         # A rebuild from the new snapshot needs nothing that was dropped before it began.
-        with lake.catalog.read() as tx:
-            is_past = ((files.c.state == "dropped") & wanted) | (files.c.kind == "snapshot")
-            past = tx.execute(files.select().where(is_past, files.c.state != "pending")).all()
+        is_past = ((files.c.state == "dropped") & wanted) | (files.c.kind == "snapshot")
+        past = lake.catalog.rows(files.select().where(is_past, files.c.state != "pending"))
         self._give_up_pending()  # Another snapshot may just have begun.
         take_snapshot(lake)
         for file in past:
@@ -101,8 +100,7 @@ class ErasureSearch:
         """Files with the vehicle that a rebuild left alone, as they may be the only copy."""
         lake, found = self.project.lake, []
         stored = {path for folder in _FOLDERS for path in lake.storage.list(folder)}
-        with lake.catalog.read() as tx:
-            stored.difference_update(tx.scalars(sa.select(files.c.path)))
+        stored.difference_update(lake.catalog.values(sa.select(files.c.path)))
         for path in sorted(path for path in stored if path.endswith((".parquet", ".avro"))):
             folder, owner, *_ = path.split("/")
             if self._hits_in_file(_FOLDERS[folder], owner, path) != {}:
@@ -111,9 +109,8 @@ class ErasureSearch:
 
     def _searchable(self, wanted: sa.ColumnElement[bool]) -> list[sa.Row]:
         lake = self.project.lake
-        with lake.catalog.read() as tx:
-            live = files.select().where(files.c.kind.in_(ARCHIVED + MATCHED), is_live, wanted)
-            found = tx.execute(live).all()
+        live = files.select().where(files.c.kind.in_(ARCHIVED + MATCHED), is_live, wanted)
+        found = lake.catalog.rows(live)
         closed = {file.owner for file in found if file.kind in ARCHIVED}
         for name in sorted(closed):
             with self.trying(f"the layer {name}", name), lake.catalog.read() as tx:
@@ -128,10 +125,8 @@ class ErasureSearch:
     def _give_up_pending(self) -> None:
         """Writes that hold the vehicle, or began without knowing of its erasure. Others go on."""
         lake, asked_at = self.project.lake, max(each.asked_at for each in self.erased.erasures)
-        with lake.catalog.read() as tx:
-            kinds = files.c.kind.in_([*ARCHIVED, *MATCHED, "journal", "snapshot"])
-            found = tx.execute(files.select().where(files.c.state == "pending", kinds)).all()
-        for file in found:
+        kinds = files.c.kind.in_([*ARCHIVED, *MATCHED, "journal", "snapshot"])
+        for file in lake.catalog.rows(files.select().where(files.c.state == "pending", kinds)):
             if (
                 file.state_since <= asked_at
                 or file.kind == "snapshot"  # It lists files that are about to be deleted.
@@ -182,9 +177,8 @@ class ErasureSearch:
             layer = self._layer(file.owner)
             entries = entries_of(layer, file.id)
             if file.kind == "records" and not entries:
-                with lake.catalog.read() as tx:
-                    if tx.execute(files.select().filter_by(id=file.id).where(is_live)).first():
-                        raise DamagedFileError(lake.storage.uri(file.path), "the index lacks it")
+                if lake.catalog.rows(files.select().filter_by(id=file.id).where(is_live)):
+                    raise DamagedFileError(lake.storage.uri(file.path), "the index lacks it")
                 raise ConflictError("Another writer replaced the file first.")
             # Every commit leaves erased vehicles out.
             return replace_file(layer, file, [(table, entries)])

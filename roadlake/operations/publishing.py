@@ -16,7 +16,7 @@ from roadlake.base.atomic_files import replacing
 from roadlake.base.clock import MINUTE_MS, to_datetime
 from roadlake.base.locks import file_lock
 from roadlake.errors import ServiceError
-from roadlake.lake.catalog.database import get_fact, set_fact
+from roadlake.lake.catalog.database import set_fact
 from roadlake.project import Project
 from roadlake.roads.result_sets import ResultSet
 from roadlake.traffic.stored import stored_profile
@@ -121,8 +121,7 @@ def is_exported(project: Project, result_set: ResultSet) -> bool:
 
 
 def is_loaded(project: Project, active: ResultSet) -> bool:
-    with project.lake.catalog.read() as tx:
-        loaded = get_fact(tx, _LOADED_FACT)
+    loaded = project.lake.catalog.fact(_LOADED_FACT)
     return not project.settings.postgis or loaded == _inputs(project, active)
 
 

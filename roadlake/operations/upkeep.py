@@ -10,7 +10,7 @@ from roadlake.archive.retiming import index_each_time
 from roadlake.archive.rewriting import compact
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period
 from roadlake.base.failures import each_alone
-from roadlake.lake.catalog.database import get_fact, set_fact
+from roadlake.lake.catalog.database import set_fact
 from roadlake.lake.snapshots import last_snapshot_ms
 from roadlake.project import Project
 from roadlake.roads.results import Results
@@ -42,8 +42,7 @@ def compact_files(project: Project) -> int:
 
 def upkeep_problems(project: Project) -> list[str]:
     """What failed in the last upkeep."""
-    with project.lake.catalog.read() as tx:
-        return list(json.loads(get_fact(tx, _PROBLEMS_FACT) or "[]"))
+    return list(json.loads(project.lake.catalog.fact(_PROBLEMS_FACT) or "[]"))
 
 
 def store_upkeep_problems(project: Project, problems: list[str]) -> None:
@@ -62,8 +61,7 @@ def _match_for_the_last_time(project: Project, layer: Layer, days: set[int]) -> 
 
 def _compact_results(project: Project) -> int:
     catalog, sets = project.lake.catalog, project.result_sets.all()
-    with catalog.read() as tx:
-        since_ms, began_ms = int(get_fact(tx, "compacted_at") or 0), catalog.now_ms()
+    since_ms, began_ms = int(catalog.fact("compacted_at") or 0), catalog.now_ms()
     saved = each_alone(sets, lambda each: Results(project.lake, each).compact(since_ms))
     with catalog.write() as tx:
         set_fact(tx, "compacted_at", str(began_ms))

@@ -48,8 +48,7 @@ class Maps:
         """Oldest first."""
         active = sa.select(result_sets.c.map_id).where(result_sets.c.active)
         listed = sa.select(*maps.c["id", "name", "segments", "added_at"], maps.c.id.in_(active))
-        with self._lake.catalog.read() as tx:
-            return [BaseMap(*row) for row in tx.execute(listed.order_by(maps.c.added_at))]
+        return [BaseMap(*row) for row in self._lake.catalog.rows(listed.order_by(maps.c.added_at))]
 
     def active(self) -> BaseMap | None:
         return next((base_map for base_map in self.all() if base_map.active), None)

@@ -34,8 +34,7 @@ class Follower:
             same |= seen.c.at > self.catalog.now_ms() - pause_ms
         has_seen = sa.exists().where(seen.c.follower == self.name, seen.c.day == days.c.start, same)
         found = sa.select(days.c.start).where(days.c.result_set == _active, ~has_seen)
-        with self.catalog.read() as tx:
-            return list(tx.scalars(found.order_by(days.c.start.desc())))
+        return self.catalog.values(found.order_by(days.c.start.desc()))
 
     def mark(self, tx: sa.Connection, sightings: Iterable[Sighting]) -> None:
         """Also when that is older than its last one, so that a slow run's work is done again."""

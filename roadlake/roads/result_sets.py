@@ -187,8 +187,7 @@ class ResultSets:
         """The windows whose speeds are not fit to be taken over by another set yet."""
         goal = windows.c.matched if result_set.active else windows.c.changes
         found = sa.select(windows.c.start).filter_by(result_set=result_set.id)
-        with self.lake.catalog.read() as tx:
-            return list(tx.scalars(found.where(unfinished, windows.c.measured != goal)))
+        return self.lake.catalog.values(found.where(unfinished, windows.c.measured != goal))
 
     def can_carry(self, source: ResultSet, target: ResultSet, starts: list[int]) -> bool:
         """Whether the source's matches of these windows reflect all that the target's must."""
@@ -196,15 +195,13 @@ class ResultSets:
             return False
         current = sa.select(windows.c.start).filter_by(result_set=source.id, sealed=False)
         current = current.where(windows.c.start.between(min(starts), max(starts)))
-        with self.lake.catalog.read() as tx:
-            found = set(tx.scalars(current.where(windows.c.matched == windows.c.changes)))
+        found = set(self.lake.catalog.values(current.where(windows.c.matched == windows.c.changes)))
         return found.issuperset(starts) and max(starts) < target.backlog_until
 
     def load_into(self, target: str, kept_days: int, is_empty: bool = False) -> None:
         """Name where loads go. If that is new or empty, the newest days are due for it."""
-        with self.lake.catalog.read() as tx:
-            if get_fact(tx, "load_target") == target and not is_empty:
-                return
+        if self.lake.catalog.fact("load_target") == target and not is_empty:
+            return
         since = {each.id: self.oldest_of_newest_days(each, kept_days) for each in self.all()}
         with self.lake.catalog.write() as tx:
             set_fact(tx, "load_target", target)

@@ -17,7 +17,7 @@ from roadlake.base.failures import Failures
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.shards import Shard
 from roadlake.errors import ConflictError
-from roadlake.lake.catalog.database import in_chunks, insert_rows
+from roadlake.lake.catalog.database import in_chunks, insert_rows, rows_among
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Slot, is_live, new_slot
 from roadlake.roads.days import tally, totals_by_window
@@ -158,10 +158,9 @@ class Results:
             .order_by(results.c.start)
         )
         by_file = defaultdict(list)
-        with self._lake.catalog.read() as tx:
-            for row in tx.execute(found):
-                if only is None or row.start in only:
-                    by_file[row.id, row.path, row.size].append(row)
+        for row in self._lake.catalog.rows(found):
+            if only is None or row.start in only:
+                by_file[row.id, row.path, row.size].append(row)
         return [
             ResultFile(*file, [row.start for row in rows], sum(row.totals["rows"] for row in rows))
             for file, rows in by_file.items()
@@ -213,8 +212,7 @@ class Results:
             discard(tx, self._lake, overtaken)
         recent = sa.select(files.c.id).where(is_live, files.c.state_since >= since_ms)
         changed = sa.select(results.c.kind, results.c.start).where(results.c.file_id.in_(recent))
-        with self._lake.catalog.read() as tx:
-            days = {(k, s - s % DAY_MS) for k, s in tx.execute(changed.where(self._ours))}
+        days = {(k, s - s % DAY_MS) for k, s in self._lake.catalog.rows(changed.where(self._ours))}
         saved, failures = 0, Failures()
         for kind, day in sorted(days):
             groups: list[list[ResultFile]] = [[]]
@@ -234,12 +232,8 @@ class Results:
         parts = {part.file_id: part for part in self.parts(kind, period)}
         stored = sa.select(files.c.id, files.c.rows)
         with self._lake.catalog.read() as tx:
-            return [
-                parts[file.id]
-                for chunk in in_chunks(list(parts))
-                for file in tx.execute(stored.where(files.c.id.in_(chunk)))
-                if file.rows != parts[file.id].rows
-            ]
+            found = rows_among(tx, stored, files.c.id, list(parts))
+        return [parts[file.id] for file in found if file.rows != parts[file.id].rows]
 
     def purge(self, kind: str, period: Period) -> None:
         """Rewrite the outdated files, for readers who take a file as a whole."""

@@ -31,9 +31,8 @@ class Courier:
         waiting = sa.exists().where(
             notifications.c.subscription == subscriptions.c.id, notifications.c.created_at <= limit
         )
-        with self.catalog.read() as tx:
-            query = sa.select(subscriptions.c.id).where(subscriptions.c.due_at <= limit, waiting)
-            return list(tx.scalars(query))
+        due = sa.select(subscriptions.c.id).where(subscriptions.c.due_at <= limit, waiting)
+        return self.catalog.values(due)
 
     def deliver_due(self) -> None:
         for id in self.due():

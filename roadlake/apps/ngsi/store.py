@@ -46,8 +46,7 @@ class EntityStore:
             return _stored(tx, id)
 
     def types(self) -> list[str]:
-        with self.catalog.read() as tx:
-            return sorted(tx.scalars(sa.select(entities.c.type).distinct()))
+        return sorted(self.catalog.values(sa.select(entities.c.type).distinct()))
 
     def append(self, id: str, attributes: Document) -> None:
         with self.changing() as changes:

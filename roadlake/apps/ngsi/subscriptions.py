@@ -101,8 +101,7 @@ class Subscriptions:
         return str(document["id"])
 
     def all(self) -> list[Document]:
-        with self.catalog.read() as tx:
-            rows = tx.execute(subscriptions.select().order_by(subscriptions.c.id)).all()
+        rows = self.catalog.rows(subscriptions.select().order_by(subscriptions.c.id))
         return [self._shown(row) for row in rows]
 
     def get(self, id: str) -> Document:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
+from sqlalchemy.sql.dml import ReturningUpdate
 
 from roadlake.base import locks
 from roadlake.base.clock import Clock, system_clock
@@ -41,6 +42,23 @@ class Catalog:
         """Keep it short: no file or network work belongs inside."""
         with self._explained(), self._backend.writing() as tx:
             yield tx
+
+    def rows(self, query: sa.Select) -> list[sa.Row]:
+        """A read of one query, as are the next two. Several that must agree need `read`."""
+        with self.read() as tx:
+            return list(tx.execute(query))
+
+    def values(self, query: sa.Select) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
+
+    def fact(self, name: str) -> str | None:
+        with self.read() as tx:
+            return get_fact(tx, name)
+
+    def change(self, statement: sa.Executable) -> None:
+        """A write of one statement."""
+        with self.write() as tx:
+            tx.execute(statement)
 
     @contextmanager
     def turn(self, job: str) -> Iterator[None]:
@@ -91,6 +109,13 @@ def _backend_for(location: Path | str) -> "SqliteCatalog | PostgresqlCatalog":
 def in_chunks(items: Sequence[Item], size: int = 500) -> Iterator[list[Item]]:
     """Databases limit the number of parameters in a statement."""
     return (list(items[first : first + size]) for first in range(0, len(items), size))
+
+
+def rows_among(
+    tx: sa.Connection, query: sa.Select | ReturningUpdate, column: sa.Column, wanted: Sequence[Any]
+) -> list[sa.Row]:
+    """The query's rows whose column has one of any number of values."""
+    return [row for some in in_chunks(wanted) for row in tx.execute(query.where(column.in_(some)))]
 
 
 def insert_rows(tx: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:

@@ -83,9 +83,7 @@ class Ownership:
 
     @property
     def is_copy(self) -> bool:
-        with self._catalog.read() as tx:
-            is_new = not get_fact(tx, "project_id")
-        return not is_new and project_ids.is_copy(self.project_id)
+        return bool(self._catalog.fact("project_id")) and project_ids.is_copy(self.project_id)
 
     def confirm(self) -> None:
         """Raise unless this catalog owns the storage now."""
