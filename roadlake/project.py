@@ -26,6 +26,7 @@ from roadlake.settings.project import load_settings, project_folder
 from roadlake.streams.kafka import Kafka
 
 if TYPE_CHECKING:
+    from roadlake.apps.jars import Jars
     from roadlake.archive.rows import Rows
     from roadlake.roads.pipeline import Pipeline
     from roadlake.roads.postgis.loads import Loads
@@ -87,6 +88,12 @@ class Project:
             return PostgisLoads(self.result_sets, self.maps, url.get_secret_value(), keep)
         lock = self.state_folder / "geopackage.lock"
         return GeopackageLoads(self.result_sets, self.maps, self.geopackage, lock)
+
+    @cached_property
+    def jars(self) -> "Jars":
+        from roadlake.apps.jars import Jars
+
+        return Jars(self.lake, self.settings.apps)
 
     @property
     def geopackage(self) -> Path:

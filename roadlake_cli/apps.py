@@ -1,7 +1,7 @@
 """Commands about stream applications and their JARs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,10 +9,6 @@ import roadlake
 from roadlake.errors import InputError
 from roadlake_cli.options import AsJson, Output
 from roadlake_cli.terminal import note, output_to, print_list
-
-if TYPE_CHECKING:
-    from roadlake.apps.jars import Jars
-    from roadlake.project import Project
 
 commands = typer.Typer()
 jar = typer.Typer(no_args_is_help=True, help="Keep the JARs of stream applications.")
@@ -34,19 +30,13 @@ def apps(as_json: AsJson = False) -> None:
     print_list(with_counts, ["id", "action", "state", "info"], as_json)
 
 
-def _jars(project: "Project") -> "Jars":
-    from roadlake.apps.jars import Jars
-
-    return Jars(project.lake, project.settings.apps)
-
-
 @jar.command("add")
 def add_jar(file: Path) -> None:
     """Store a JAR, in place of one of the same name, and print its uri."""
     with roadlake.open() as project:
         try:
-            _jars(project).check_size(file.stat().st_size)
-            print(_jars(project).add(file.name, file.read_bytes())["uri"])
+            project.jars.check_size(file.stat().st_size)
+            print(project.jars.add(file.name, file.read_bytes())["uri"])
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
 
@@ -55,7 +45,7 @@ def add_jar(file: Path) -> None:
 def list_jars(as_json: AsJson = False) -> None:
     """List the JARs."""
     with roadlake.open() as project:
-        print_list(_jars(project).all(), ["uri", "size", "uploadedAt", "sha256"], as_json)
+        print_list(project.jars.all(), ["uri", "size", "uploadedAt", "sha256"], as_json)
 
 
 @jar.command("get")
@@ -64,4 +54,4 @@ def get_jar(
 ) -> None:
     """Fetch a JAR."""
     with roadlake.open() as project, output_to(output, is_binary=True) as out:
-        out.write(_jars(project).read(name))
+        out.write(project.jars.read(name))

@@ -150,7 +150,7 @@ def _decode(layer: Layer, records: pa.Table, faults: dict[int, str]) -> Iterator
             add_faults(faults, rows, "an imported fix needs the gps or traccar codec")
     if len(rows := np.flatnonzero(fit & ~imported)):
         sent = (_rows(records[name], rows).combine_chunks() for name in ("_value", "_headers"))
-        decoded = layer.codec.decode_sent(*sent)
+        decoded = layer.codec.decode(*sent)
         faults |= {int(rows[row]): reason for row, reason in decoded.rejected.items()}
         yield from (
             DecodedPart(rows[part.rows], part.table) for part in decoded.parts if len(part.rows)

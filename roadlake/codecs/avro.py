@@ -31,10 +31,7 @@ class AvroCodec(RecordCodec):
         except ValueError as error:
             raise SettingsError(f"schema_file is not a usable Avro schema: {error}") from error
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
-        return self.decode_sent(values, None)
-
-    def decode_sent(self, values: pa.BinaryArray, headers: pa.Array | None) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         self._readers.forget_refusals()
         records, rejected = read_each(values, self._read, header_values(headers, SCHEMA_ID_HEADER))
         by_reader: dict[AvroReader, dict[int, Document]] = defaultdict(dict)

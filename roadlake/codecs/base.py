@@ -66,15 +66,12 @@ class Codec(ABC):
     vehicle_field: str | None = None
 
     @abstractmethod
-    def decode(self, values: pa.BinaryArray) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         """Values are neither null nor empty. A bad one is rejected; only an outage raises.
 
         For an empty batch, a codec that knows its schema beforehand gives one empty part.
+        `headers` has each record's, for codecs that learn something from them.
         """
-
-    def decode_sent(self, values: pa.BinaryArray, headers: pa.Array | None) -> Decoded:
-        """As `decode`, with each record's headers, for codecs that learn something from them."""
-        return self.decode(values)
 
     @abstractmethod
     def event_times(self, table: pa.Table) -> pa.Array:

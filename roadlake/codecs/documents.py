@@ -33,7 +33,7 @@ _TIME, _INTEGER = 1, 2
 
 
 class JsonCodec(RecordCodec):
-    def decode(self, values: pa.BinaryArray) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         return inferred(*read_each(values, _read_json))
 
     def _open(self, value: bytes, headers: pa.Array) -> Editable:
@@ -57,10 +57,7 @@ class FunctionCodec(RecordCodec):
         super().__init__(fields)
         self._function = function
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
-        return self.decode_sent(values, None)
-
-    def decode_sent(self, values: pa.BinaryArray, headers: pa.Array | None) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         return inferred(*read_each(values, self._read, header_values(headers, ERASED_HEADER)))
 
     def _read(self, value: bytes, form: bytes | None) -> Document:

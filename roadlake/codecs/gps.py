@@ -52,7 +52,7 @@ class GpsCodec(Codec):
         self._schema = pa.schema([*FIXES, *extra_types])
         self.fix_columns = (*FIXES.names, *(["valid"] if valid else []))
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         if not len(values):
             return Decoded([DecodedPart(np.arange(0), self._schema.empty_table())], {})
         pieces, rejected = self._reader.read(values)

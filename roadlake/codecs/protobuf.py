@@ -55,10 +55,7 @@ class ProtobufCodec(RecordCodec):
         self._message = message_factory.GetMessageClass(rewritten)
         self._handler = HandlerPool([rewritten.file]).get_for_message(rewritten)
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
-        return self.decode_sent(values, None)
-
-    def decode_sent(self, values: pa.BinaryArray, headers: pa.Array | None) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         if not len(values):
             return Decoded([DecodedPart(np.arange(0), self._to_table([]))], {})
         if self._types:

@@ -75,9 +75,9 @@ def crs_name(crs: Any) -> str:
     return ":".join(code) if code else system.to_wkt()
 
 
-def geo_metadata(column: str) -> str:
-    """GeoParquet's description of a column of any geometries in WGS 84."""
-    described = {column: {"encoding": "WKB", "geometry_types": []}}
+def geo_metadata(column: str, *geometry_types: str) -> str:
+    """GeoParquet's description of a column in WGS 84. With no types named, it may hold any."""
+    described = {column: {"encoding": "WKB", "geometry_types": geometry_types}}
     return json.dumps({"version": "1.1.0", "primary_column": column, "columns": described})
 
 

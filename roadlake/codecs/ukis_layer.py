@@ -32,7 +32,7 @@ class UkisCodec(RecordCodec):
         super().__init__(fields)
         self._crs = crs and crs_name(crs)
 
-    def decode(self, values: pa.BinaryArray) -> Decoded:
+    def decode(self, values: pa.BinaryArray, headers: pa.Array | None = None) -> Decoded:
         faults: dict[int, str] = {}
         geometries = geometries_in(
             WGS84, read_messages(values.to_pylist(), faults), self._crs, faults

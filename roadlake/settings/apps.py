@@ -5,16 +5,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from roadlake.settings.base import Section
+from roadlake.settings.base import Section, secret_like
 
 LARGEST_JAR_MB = 1000
 
 
-def _check_url(url: SecretStr) -> SecretStr:
-    shape = r"https?://([^\s@/]*@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?"
-    if not re.fullmatch(shape, url.get_secret_value(), re.ASCII):
-        raise ValueError("must look like http://host:8081")
-    return url
+_URL = r"(?a)https?://([^\s@/]*@)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?"
 
 
 def _check_host(host: str) -> str:
@@ -24,7 +20,7 @@ def _check_host(host: str) -> str:
 
 
 #: It may hold a password.
-Url = Annotated[SecretStr, AfterValidator(_check_url)]
+Url = Annotated[SecretStr, secret_like(_URL, "must look like http://host:8081")]
 
 
 class BrokerSettings(Section):

@@ -5,7 +5,14 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    SecretStr,
+    model_validator,
+)
 
 _SECONDS_PER_UNIT = {
     spelling: seconds
@@ -36,6 +43,17 @@ def parse_duration(text: object) -> timedelta:
 
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+
+
+def secret_like(shape: str, rule: str) -> AfterValidator:
+    """Checks an address that may hold a password. The error is `rule`, and quotes nothing."""
+
+    def check(url: SecretStr) -> SecretStr:
+        if not re.fullmatch(shape, url.get_secret_value()):
+            raise ValueError(rule)
+        return url
+
+    return AfterValidator(check)
 
 
 def milliseconds(duration: timedelta) -> int:

@@ -5,14 +5,14 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 
 from roadlake.errors import SettingsError
 from roadlake.settings.apps import AppsSettings
-from roadlake.settings.base import Section, suggestion
+from roadlake.settings.base import Section, secret_like, suggestion
 from roadlake.settings.codecs import RegistrySettings
 from roadlake.settings.features import FeatureLayerSettings
 from roadlake.settings.herd import HerdSettings
@@ -29,6 +29,12 @@ FILE_NAME = "roadlake.yaml"
 _MAX_BYTES = 1 << 20
 _MAX_VALUES = 100_000
 
+_POSTGRES_URL = secret_like(
+    r"postgres(ql)?://([^@/]*@)?(\[[\w:]+\]|[^@/:]*)(:\d+)?(/[^@?]*)?(\?.*)?",
+    "must look like postgresql://user:password@host:5432/database, "
+    "with @ in a password written as %40 and / as %2F",
+)
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -37,8 +43,8 @@ class ProjectSettings(Section):
     schema_registry: RegistrySettings | None = None
     storage: str = Field("lake", min_length=1)
     s3: S3Settings = S3Settings()
-    catalog: SecretStr | None = None
-    postgis: SecretStr | None = None
+    catalog: Annotated[SecretStr, _POSTGRES_URL] | None = None
+    postgis: Annotated[SecretStr, _POSTGRES_URL] | None = None
     postgis_keep: int = Field(35, ge=1)
     layers: dict[str, FeatureLayerSettings] = Field(min_length=1)
     matching: MatchingSettings = Field(MatchingSettings(), validate_default=True)
@@ -56,17 +62,6 @@ class ProjectSettings(Section):
         if kafka is not None and not kafka.get("bootstrap.servers"):
             raise ValueError("needs `bootstrap.servers`, spelled as librdkafka does")
         return kafka
-
-    @field_validator("catalog", "postgis")
-    @classmethod
-    def _check_url(cls, url: SecretStr | None) -> SecretStr | None:
-        shape = r"postgres(ql)?://([^@/]*@)?(\[[\w:]+\]|[^@/:]*)(:\d+)?(/[^@?]*)?(\?.*)?"
-        if url is not None and not re.fullmatch(shape, url.get_secret_value()):
-            raise ValueError(
-                "must look like postgresql://user:password@host:5432/database, "
-                "with @ in a password written as %40 and / as %2F"
-            )
-        return url
 
     @field_validator("layers")
     @classmethod

@@ -1,17 +1,16 @@
 """Write speeds for spreadsheets, GIS programs and OSRM."""
 
-import json
 from collections.abc import Iterable
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet as pq
 import shapely
 
-from roadlake.archive.export import CsvWriter, write_json_list
+from roadlake.archive.export import CsvWriter, table_writer, write_json_list
 from roadlake.archive.rows import Rows
+from roadlake.codecs.ukis_geometry import geo_metadata
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import expand_runs, run_bounds
 from roadlake.maps.segments import segment_points
@@ -30,12 +29,6 @@ _MEASURED_COLUMNS = [
     *("window_start", "way_id", "from_node", "to_node"),
     *("length_m", "speed_kmh", "traversals", "vehicles"),
 ]
-# With no `crs`, GeoParquet means longitude and latitude in WGS 84.
-_GEO = {
-    "version": "1.1.0",
-    "primary_column": "geometry",
-    "columns": {"geometry": {"encoding": "WKB", "geometry_types": ["LineString"]}},
-}
 _SEGMENTS_AT_ONCE = 200_000
 
 
@@ -52,10 +45,12 @@ def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> 
         write_json_list((_features(table) for table in rows if len(table)), out)
         out.write(b"}\n")
     elif file_format == "geoparquet":
-        schema = schema.with_metadata(schema.metadata | {b"geo": json.dumps(_GEO)})
-        with pq.ParquetWriter(out, schema, compression="zstd") as parquet:
+        schema = schema.with_metadata(
+            schema.metadata | {b"geo": geo_metadata("geometry", "LineString")}
+        )
+        with table_writer(schema, "parquet", out) as write:
             for table in rows:
-                parquet.write_table(table)
+                write(table)
     else:
         graph = maps.graph(map_id)
         for table in _means(graph, rows) if is_measured else rows:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from roadlake.base.clock import Period
 from roadlake.maps.graph import RoadGraph
@@ -14,7 +15,7 @@ from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
 from roadlake.roads.speeds import SPEEDS
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast, forecast
-from roadlake.traffic.profile import DRIVEN, Profile, read_driven
+from roadlake.traffic.profile import DRIVEN, Profile
 from roadlake.traffic.stored import ROADS, TALLIES, stored_profile
 from roadlake.traffic.week import SLOTS
 
@@ -47,7 +48,7 @@ class TrafficModel:
                 self._loaded = None, Profile.untrained(self.graph)
             else:
                 with lake.opening(stored.file(ROADS).path) as file:
-                    driven = read_driven(file)
+                    driven = pq.ParquetFile(file, page_checksum_verification=True).read()
                 tallies = partial(lake.opening, stored.file(TALLIES).path)
                 self._loaded = stored.id, Profile(self.graph, driven, tallies)
         return self._loaded[1]

@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
-import pyarrow.parquet as pq
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.traffic.borrowing import narrow_down, trust
@@ -157,10 +156,6 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
     free_kmh = np.maximum(free_kmh, 3.6 * graph.segment_length_m[driven] / pass_s)
     table = pa.table([*spread.columns, pass_s, free_kmh], DRIVEN.names).cast(DRIVEN)
     return _with_classes(table, zone, pace, free_flow, rhythm)
-
-
-def read_driven(file: pa.NativeFile) -> pa.Table:
-    return pq.ParquetFile(file, page_checksum_verification=True).read()
 
 
 def _by_class(kind: np.ndarray, kinds: int, found: np.ndarray, default: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from fastapi.concurrency import run_in_threadpool
 from roadlake.apps import jars
 from roadlake.apps.ngsi.delivery import Courier
 from roadlake.errors import InputError, RoadlakeError
-from roadlake.project import Project
 from roadlake.settings.apps import LARGEST_JAR_MB
 from roadlake.web import ngsi_api
 from roadlake.web.access import OpenProject, ServedProject, require_token
@@ -51,20 +50,16 @@ router = APIRouter(lifespan=_notifying, route_class=ExplainingRoute)
 router.include_router(ngsi_api.router)
 
 
-def _jars(project: Project) -> jars.Jars:
-    return jars.Jars(project.lake, project.settings.apps)
-
-
 @router.get(jars.ROUTE, tags=["JARs"])
 def list_jars(project: OpenProject) -> list[dict[str, Any]]:
     """The JARs of the stream catalog."""
-    return _jars(project).all()
+    return project.jars.all()
 
 
 @router.get(jars.ROUTE + "/{name}", tags=["JARs"])
 def fetch_jar(name: str, project: OpenProject) -> Response:
     """One JAR."""
-    return Response(_jars(project).read(name), media_type=jars.MEDIA_TYPE)
+    return Response(project.jars.read(name), media_type=jars.MEDIA_TYPE)
 
 
 @router.put(
@@ -76,7 +71,7 @@ def fetch_jar(name: str, project: OpenProject) -> Response:
 )
 async def upload_jar(name: str, request: Request, project: OpenProject) -> dict[str, Any]:
     """Store the body as a JAR, in place of one of the same name."""
-    catalog, content = await run_in_threadpool(_jars, project), bytearray()
+    catalog, content = await run_in_threadpool(lambda: project.jars), bytearray()
     try:
         catalog.check_size(int(request.headers.get("content-length", 0)))
         async for chunk in request.stream():

@@ -25,7 +25,7 @@ def decode(codec, messages, headers=None):
     """Messages are bytes, or documents to write as JSON. Each must be accounted for once."""
     values = [m if isinstance(m, bytes) else json.dumps(m).encode() for m in messages]
     sent = headers and pa.array([[("__value_schema_id", b"?")], *headers], HEADERS)[1:]
-    decoded = codec.decode_sent(pa.array([b"before the slice", *values], pa.binary())[1:], sent)
+    decoded = codec.decode(pa.array([b"before the slice", *values], pa.binary())[1:], sent)
     for part in decoded.parts:
         part.table.validate(full=True)
         assert len(part.rows) == part.table.num_rows

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from roadlake.maps.change.overlap import Overlay, Samples, road_lengths_m
+from roadlake.maps.change.overlap import Overlay, Samples
 from roadlake.maps.change.twins import NONE, Twins, find_twins
 from roadlake.maps.graph import RoadGraph
 
@@ -112,7 +112,7 @@ def describe_crosswalk(diff: MapDiff) -> pa.Table:
 def _compare(
     ours: RoadGraph, twin: np.ndarray, turns_differ: np.ndarray, other: RoadGraph, back: np.ndarray
 ) -> _Side:
-    lengths_m = road_lengths_m(ours)
+    lengths_m = ours.segment_length_m[ours.road_first_segment[:-1]].astype(np.float64)
     loose = np.unique(ours.segment_road[twin == NONE])
     log.info("Comparing %d roads that have no exact twin", len(loose))
     overlay = Overlay(other, np.unique(other.segment_road[back == NONE]))

@@ -85,10 +85,6 @@ class Overlay:
         return found
 
 
-def road_lengths_m(graph: RoadGraph) -> np.ndarray:
-    return graph.segment_length_m[graph.road_first_segment[:-1]].astype(np.float64)
-
-
 def _sample(graph: RoadGraph, roads: np.ndarray) -> tuple[np.ndarray, ...]:
     lengths = graph.segment_length_m[graph.road_first_segment[roads]].astype(np.float64)
     counts = np.clip(lengths // _SAMPLE_EVERY_M, _FEWEST_SAMPLES, _MOST_SAMPLES).astype(np.int64)
