@@ -61,19 +61,11 @@ def list_maps(as_json: AsJson = False) -> None:
     if as_json:
         print_json(listed)
         return
-    print_table(
-        ["map", "name", "segments", "waiting", "state"],
-        (
-            (
-                m["id"],
-                m["name"],
-                f"{m['segments']:,}",
-                f"{m['windows_waiting']:,}",
-                "active" * m["active"],
-            )
-            for m in listed
-        ),
-    )
+    rows = []
+    for each in listed:
+        counts = (f"{each[name]:,}" for name in ("segments", "windows_waiting"))
+        rows.append([each["id"], each["name"], *counts, "active" if each["active"] else ""])
+    print_table(["map", "name", "segments", "waiting", "state"], rows)
 
 
 @maps.command()

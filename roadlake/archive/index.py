@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -95,15 +95,13 @@ class Index:
         order = order[~np.isin(order, list(faults))]
         ordered = table.take(order)
         changes = np.flatnonzero(np.diff(np.stack(codes)[:, order], prepend=-1).any(axis=0))
-        return [
-            Group(
-                list(
-                    product(*(s[c[order[first]]] for s, c in zip(value_sets, codes, strict=True)))
-                ),
-                ordered.slice(first, end - first),
+        groups = []
+        for first, end in pairwise([*changes, len(order)]):
+            values = (
+                sets[code[order[first]]] for sets, code in zip(value_sets, codes, strict=True)
             )
-            for first, end in zip(changes, [*changes[1:], len(order)], strict=False)
-        ]
+            groups.append(Group(list(product(*values)), ordered.slice(first, end - first)))
+        return groups
 
     def columns(self) -> Iterator[tuple[IndexAttribute, str]]:
         """Each attribute with the column of the catalog's index entries that holds it."""

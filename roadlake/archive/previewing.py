@@ -12,16 +12,11 @@ _SHOWN_BYTES = 500
 
 def preview_tables(layer: Layer, kafka: Kafka, count: int) -> list[pa.Table]:
     """Each record's place, with its `index` and decoded `record` or why it is `quarantined`."""
-    placed = preview(layer, kafka, count)
+    placed, index = preview(layer, kafka, count), layer.index
     tables = []
     for group in placed.groups:
-        keys = [
-            {
-                a.name: layer.index.label(a, v)
-                for a, v in zip(layer.index.attributes, key, strict=True)
-            }
-            for key in group.keys
-        ]
+        named = (zip(index.attributes, key, strict=True) for key in group.keys)
+        keys = [{a.name: index.label(a, value) for a, value in pairs} for pairs in named]
         record = group.table.drop_columns(RAW.names).to_struct_array()
         tables.append(_shown(group.table, index=[keys] * len(record), record=record))
     if len(rejected := placed.quarantine):

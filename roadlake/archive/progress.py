@@ -19,15 +19,13 @@ def stored_progress(layer: Layer) -> Progress | None:
         if source is None:
             return None
         rows = tx.execute(positions.select().filter_by(layer=layer.name, source=source.source))
-        return Progress(
-            Source(source.source, source.name, source.identity),
-            {
-                row.partition: Position.from_stored(
-                    row._mapping, batch=row.batch, moved_at=row.moved_at
-                )
-                for row in rows
-            },
-        )
+        at = {
+            row.partition: Position.from_stored(
+                row._mapping, batch=row.batch, moved_at=row.moved_at
+            )
+            for row in rows
+        }
+    return Progress(Source(source.source, source.name, source.identity), at)
 
 
 def lag_of(layer: Layer, kafka: Kafka, timeout_s: float = TIMEOUT_S) -> tuple[int, TopicState]:

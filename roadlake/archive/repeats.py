@@ -105,9 +105,8 @@ def _neighbours(layer: Layer, placed: Placed, records: pa.Table) -> list[sa.Row]
         if len(placed.quarantine):
             found += tx.execute(layer.live_files("quarantine").where(since))
         for chunk in in_chunks(windows):
-            indexed = sa.select(index_entries.c.file_id).where(
-                index_entries.c.layer == layer.name, index_entries.c.window_start.in_(chunk)
-            )
+            indexed = sa.select(index_entries.c.file_id).filter_by(layer=layer.name)
+            indexed = indexed.where(index_entries.c.window_start.in_(chunk))
             found += tx.execute(files.select().where(files.c.id.in_(indexed)))
     return found
 

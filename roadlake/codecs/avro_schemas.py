@@ -114,12 +114,8 @@ class AvroReader:
         if key not in self._types:
             inside = (*enclosing, schema["name"])
             fields = schema["fields"]
-            record = pa.struct(
-                {
-                    field["name"]: self._arrow_type(field["type"], inside, depth + 1)
-                    for field in fields
-                }
-            )
+            types = {f["name"]: self._arrow_type(f["type"], inside, depth + 1) for f in fields}
+            record = pa.struct(types)
             too_wide = depth > 0 and leaf_count(record) > MAX_COLUMNS
             self._types[key] = JSON if too_wide or not fields else record
         return self._types[key]

@@ -36,9 +36,8 @@ def infer_table(documents: list[Document]) -> pa.Table:
     keys = list(filter(_can_name_a_column, by_key))
     if _keys_are_data(by_key, len(documents)):
         common = [key for key in keys if len(by_key[key]) > max(1, _SPARSE_SHARE * len(documents))]
-        keys = (
-            sorted(common, key=lambda key: -len(by_key[key]))[:MAX_KEYS] or keys[:_MAX_SPARSE_KEYS]
-        )
+        common.sort(key=lambda key: -len(by_key[key]))
+        keys = common[:MAX_KEYS] or keys[:_MAX_SPARSE_KEYS]
     most_columns = min(MAX_COLUMNS - 1, _MAX_CELLS // len(documents))
     kind = _struct({key: by_key[key] for key in keys}, 1, most_columns)
     table = to_table(documents, kind)

@@ -75,10 +75,9 @@ def _add_field(
     copy: descriptor_pb2.DescriptorProto,
     field: FieldDescriptor,
 ) -> descriptor_pb2.FieldDescriptorProto:
+    is_seconds = field.full_name == "google.protobuf.Timestamp.seconds"
     added = copy.field.add(
-        name=TIMESTAMP_SECONDS
-        if field.full_name == "google.protobuf.Timestamp.seconds"
-        else field.name,
+        name=TIMESTAMP_SECONDS if is_seconds else field.name,
         json_name=f"field{field.number}",
         number=field.number,
         type=_Field.TYPE_INT32 if field.enum_type else field.type,

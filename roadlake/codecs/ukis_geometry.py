@@ -89,9 +89,8 @@ def _by_system(
     rows = np.flatnonzero(~shapely.is_missing(geometries))
     systems = names.indices.to_numpy().astype(np.int64)[rows] << 32 | srids[rows].clip(0)
     order = np.argsort(systems)
-    for alike in (
-        np.split(rows[order], np.flatnonzero(np.diff(systems[order])) + 1) if len(rows) else []
-    ):
+    cuts = np.flatnonzero(np.diff(systems[order])) + 1
+    for alike in np.split(rows[order], cuts) if len(rows) else []:
         name, srid = names[alike[0]].as_py(), srids[alike[0]]
         yield name or (f"EPSG:{srid}" if srid > 0 else undeclared), alike
 
@@ -118,10 +117,8 @@ def _is_too_deep(wkb: bytes) -> bool:
             number = struct.Struct({0: ">I", 1: "<I"}[wkb[at]]).unpack_from
             (code,) = number(wkb, at + 1)
             iso_dimensions, kind = divmod(code & 0xFFFF, 1000)
-            has_z, has_m = (
-                code >> 31 or iso_dimensions in (1, 3),
-                code >> 30 & 1 or iso_dimensions in (2, 3),
-            )
+            has_z = code >> 31 or iso_dimensions in (1, 3)
+            has_m = code >> 30 & 1 or iso_dimensions in (2, 3)
             point_bytes = 8 * (2 + has_z + has_m)
             at += 9 if code >> 29 & 1 else 5
             if kind == 1:

@@ -102,11 +102,10 @@ class Insert:
                 "ON COMMIT DROP; TRUNCATE {0}"
             ).format(self._staging, sql.SQL(columns))
         )
-        own: dict[str, np.ndarray] = {
-            "place": np.arange(len(self._layouts)),
-            "layout": self._layouts,
-        }
-        staged = pa.table({k: v.astype(np.int32) for k, v in own.items()} | self._staged)
+        places = np.arange(len(self._layouts), dtype=np.int32)
+        staged = pa.table(
+            {"place": places, "layout": self._layouts.astype(np.int32)} | self._staged
+        )
         copy_rows(connection, self._staging, staged.take(rows))
         # Without statistics, the planner would sort rows that are in order already.
         connection.execute(sql.SQL("ANALYZE {} (place)").format(self._staging))

@@ -80,10 +80,8 @@ class Ledger:
         try:
             self._execute(_TABLES)
         except psycopg.errors.InsufficientPrivilege:
-            schema, user = (
-                sql.Identifier(name).as_string()
-                for name in (self.schema, self.connection.info.user)
-            )
+            schema = sql.Identifier(self.schema).as_string()
+            user = sql.Identifier(self.connection.info.user).as_string()
             raise ServiceError(
                 f"The database user {user} may not create {OFFSETS} and {REJECTS}.\nNothing was "
                 "changed. Ask an administrator to run, in the database "

@@ -208,10 +208,8 @@ def _geometry(
             "AND f_table_name = {1} AND f_geometry_column = {2}",
             *(handler.schema_name, handler.table_name, column.name),
         )
-    if (
-        not srid
-        and ask("SELECT has_table_privilege({0}, 'SELECT')", name_of(handler).as_string())[0]
-    ):
+    may_read = "SELECT has_table_privilege({0}, 'SELECT')"
+    if not srid and ask(may_read, name_of(handler).as_string())[0]:
         # Queries fail on mixed SRIDs, so an open column goes on as it began, even with none.
         (srid,) = ask(
             "SELECT coalesce(max({gis}.ST_SRID({column})), 4326) "

@@ -45,9 +45,8 @@ class HerdClient:
         self._server, self._http = server, http
 
     def data(self, wanted: InputManifest) -> Document:
-        names = _FORMAT_PATH.format(
-            *_quoted(*map(wanted.model_dump(by_alias=True).get, FORMAT_NAMES))
-        )
+        given = wanted.model_dump(by_alias=True)
+        names = _FORMAT_PATH.format(*_quoted(*map(given.get, FORMAT_NAMES)))
         return self._get(
             f"/businessObjectData{names}",
             partitionKey=wanted.partition_key,

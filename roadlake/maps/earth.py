@@ -35,10 +35,5 @@ def heading_vectors(lon: np.ndarray, lat: np.ndarray, heading_deg: np.ndarray) -
     east, north = np.sin(heading_rad), np.cos(heading_rad)
     inward = north * np.sin(lat_rad)
     sin_lon, cos_lon = np.sin(lon_rad), np.cos(lon_rad)
-    return np.column_stack(
-        [
-            -east * sin_lon - inward * cos_lon,
-            east * cos_lon - inward * sin_lon,
-            north * np.cos(lat_rad),
-        ]
-    )
+    x, y = -east * sin_lon - inward * cos_lon, east * cos_lon - inward * sin_lon
+    return np.column_stack([x, y, north * np.cos(lat_rad)])

@@ -5,6 +5,7 @@ is named by the first. Stored graphs hold the buckets, so `CUBE_BITS` and `bucke
 their format.
 """
 
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -33,14 +34,8 @@ def index_lines(xyz_cm: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.n
     bounds = run_bounds(parts)
     buckets = 2 << int(bounds[-1]).bit_length()
     cuts = np.searchsorted(bounds, np.arange(_PARTS_PER_BATCH, bounds[-1], _PARTS_PER_BATCH))
-    entries = np.concatenate(
-        [
-            _entries(xyz_cm, some_lines, their_parts, buckets)
-            for some_lines, their_parts in zip(
-                np.split(lines, cuts), np.split(parts, cuts), strict=True
-            )
-        ]
-    )
+    batches = zip(np.split(lines, cuts), np.split(parts, cuts), strict=True)
+    entries = np.concatenate([_entries(xyz_cm, *batch, buckets) for batch in batches])
     entries.sort()
     sizes = np.bincount(entries >> 32, minlength=buckets)
     return run_bounds(sizes).astype(np.uint32), entries.astype(np.int32)
@@ -55,13 +50,7 @@ def _entries(xyz_cm: np.ndarray, lines: np.ndarray, parts: np.ndarray, buckets: 
     ends = [
         (origin + span * (part + end)[:, None] // parts[which, None]) >> CUBE_BITS for end in (0, 1)
     ]
-    entries = np.concatenate(
-        [
-            bucket_of(x[:, 0], y[:, 1], z[:, 2], buckets) << 32 | line
-            for x in ends
-            for y in ends
-            for z in ends
-        ]
-    )
+    corners = ((x[:, 0], y[:, 1], z[:, 2]) for x, y, z in product(ends, repeat=3))
+    entries = np.concatenate([bucket_of(*corner, buckets) << 32 | line for corner in corners])
     entries.sort()
     return entries[run_starts(entries)]

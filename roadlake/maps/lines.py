@@ -56,9 +56,8 @@ def read_lines(
             "Save it in WGS 84, or in a format that names its coordinate system."
         )
     lon_e7, lat_e7 = np.rint(degrees * 1e7).astype(np.int32).T
-    node = np.unique(lon_e7.astype(np.int64) << 32 | lat_e7.astype(np.uint32), return_inverse=True)[
-        1
-    ]
+    position = lon_e7.astype(np.int64) << 32 | lat_e7.astype(np.uint32)
+    _, node = np.unique(position, return_inverse=True)
     keep = np.flatnonzero(run_starts(line, node))
     keep = keep[np.bincount(line[keep])[line[keep]] > 1]
     if not len(keep):

@@ -85,9 +85,8 @@ def review_version(project: Project) -> str:
         return version
     if Due(project.result_sets, "backlog").missing(new):
         return f"{version} to {new.id}, unfinished"
-    return (
-        f"{version} to {new.id}, {'automatic' if project.settings.maps.auto_promote else 'by hand'}"
-    )
+    how = "automatic" if project.settings.maps.auto_promote else "by hand"
+    return f"{version} to {new.id}, {how}"
 
 
 def review(project: Project) -> tuple[str, Report | None]:

@@ -75,10 +75,8 @@ def point_at_active(project: Project) -> None:
             draft.symlink_to(names[0], target_is_directory=True)
             draft.replace(exports / CURRENT)
         for folder in exports.iterdir():
-            if (
-                re.fullmatch(r"map-[0-9a-f]{12}-[0-9a-f]{12}", folder.name)
-                and folder.name not in names
-            ):
+            is_ours = re.fullmatch(r"map-[0-9a-f]{12}-[0-9a-f]{12}", folder.name)
+            if is_ours and folder.name not in names:
                 shutil.rmtree(folder)
 
 

@@ -90,11 +90,8 @@ class Tallier:
         self, earlier: Path | None, plus: list[Path], minus: list[Path], target: Path
     ) -> None:
         """The weekdays that `plus` and `minus` leave alone are copied, which is far quicker."""
-        for name, paths in [
-            ("earlier", [earlier] if earlier else []),
-            ("plus", plus),
-            ("minus", minus),
-        ]:
+        inputs = {"earlier": [earlier] if earlier else [], "plus": plus, "minus": minus}
+        for name, paths in inputs.items():
             files = self._database.read_parquet(list(map(str, paths))) if paths else None
             self._database.register(name, TALLIES.empty_table() if files is None else files)
         queries = []

@@ -60,6 +60,5 @@ def name_layer(graph: RoadGraph, lines: RoadLines, zoom: int) -> bytes:
 
 def _sizes(graph: RoadGraph, roads: np.ndarray) -> np.ndarray:
     sizes = {"motorway": 2, "trunk": 2, "primary": 2, "secondary": 2, "tertiary": 1}
-    return np.array([sizes.get(name, 0) for name in graph.highways.to_pylist()])[
-        graph.road_highway[roads]
-    ]
+    by_class = np.array([sizes.get(name, 0) for name in graph.highways.to_pylist()])
+    return by_class[graph.road_highway[roads]]

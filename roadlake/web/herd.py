@@ -124,15 +124,13 @@ def get_file(
     address, headers = project.storage.uri(path), {"Cache-Control": "no-store"}
     try:
         if not address.startswith("s3://"):
-            return FileResponse(
-                address, 200, headers, _BYTES, stat_result=LocalPath(address).stat()
-            )
+            status = LocalPath(address).stat()
+            return FileResponse(address, 200, headers, _BYTES, stat_result=status)
         if not project.settings.herd.links:
             file = project.storage.open(path)
             headers["Content-Length"] = str(file.size())
-            return StreamingResponse(
-                iter(lambda: file.read(_CHUNK_BYTES), b""), 200, headers, _BYTES
-            )
+            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+            return StreamingResponse(chunks, 200, headers, _BYTES)
     except (FileNotFoundError, MissingFileError):
         raise NotFoundError("Storage has lost the file. Run `roadlake verify`.") from None
     from roadlake.herd.links import signed_link  # Local projects never import boto.

@@ -54,9 +54,8 @@ def metrics(project: OpenProject) -> Response:
     }
     layers = project.layers
     with ThreadPoolExecutor(max(len(layers), 1)) as pool:  # So that their waits do not add up.
-        for layer, values in zip(
-            layers, pool.map(partial(_of_layer, project), layers), strict=True
-        ):
+        measured = pool.map(partial(_of_layer, project), layers)
+        for layer, values in zip(layers, measured, strict=True):
             for name, value in values.items():
                 gauges[name].labels(layer.name).set(value)
     for name, value in _of_project(project).items():

@@ -72,10 +72,8 @@ class RoadShapes:
         apart = shapely.distance(shapes, origin)
         if not len(apart) or apart.min() > 1:
             return None
-        line, segment = (
-            shapes[apart.argmin()],
-            self.graph.road_first_segment[near.road[apart.argmin()]],
-        )
+        line = shapes[apart.argmin()]
+        segment = self.graph.road_first_segment[near.road[apart.argmin()]]
         along = line.project(origin)
         a, b = line.interpolate(max(along - 0.01, 0)), line.interpolate(along + 0.01)
         is_left, opposite = a.x * b.y < a.y * b.x, self.graph.segment_opposite[segment]

@@ -47,9 +47,8 @@ def read_times(
     if not retry.true_count:
         return parsed
     respelled, is_unordered = _as_iso(as_text(column.filter(retry)), order)
-    again = _refused(
-        _plausible(parse_times(respelled, unit, timezone)), is_unordered, UNKNOWN_ORDER
-    )
+    again = _plausible(parse_times(respelled, unit, timezone))
+    again = _refused(again, is_unordered, UNKNOWN_ORDER)
     return ParsedTimes(
         *(pc.replace_with_mask(old, retry, new) for old, new in zip(parsed, again, strict=True))
     )

@@ -73,9 +73,8 @@ def read_delimited(stream: IO[bytes], given: dict[str, str]) -> Iterator[Chunk]:
                 originals, new_places = originals.filter(kept), np.cumsum(kept) - 1
                 problems = {int(new_places[place]): text for place, text in problems.items()}
             numbers = np.flatnonzero(kept) + first_number
-            yield Chunk(
-                numbers, headers, dict(zip(headers, columns, strict=True)), originals, problems
-            )
+            by_header = dict(zip(headers, columns, strict=True))
+            yield Chunk(numbers, headers, by_header, originals, problems)
             first_number += count
 
 

@@ -52,10 +52,9 @@ def _from_json(path: Path) -> Iterator[bytes]:
         content = path.read_bytes().removeprefix(BOM_UTF8)
         with suppress(ValueError, RecursionError):  # Such files often hold JSON Lines.
             document = json.loads(content)
-            is_list = isinstance(document, list)
-            return (
-                (json.dumps(i).encode() for i in document) if is_list else iter([content.strip()])
-            )
+            if isinstance(document, list):
+                return (json.dumps(item).encode() for item in document)
+            return iter([content.strip()])
     return _lines(path)
 
 

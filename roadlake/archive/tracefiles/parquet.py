@@ -43,8 +43,7 @@ def _leaves(names: list[str], columns: list[pa.Array]) -> Iterator[tuple[str, pa
     for name, column in zip(names, columns, strict=True):
         if pa.types.is_struct(column.type):
             yield from _leaves([f"{name}.{key}" for key in column.type.names], column.flatten())
+        elif pa.types.is_dictionary(column.type):
+            yield name, column.dictionary_decode()
         else:
-            yield (
-                name,
-                column.dictionary_decode() if pa.types.is_dictionary(column.type) else column,
-            )
+            yield name, column

@@ -72,13 +72,8 @@ class Overlay:
         fits = np.flatnonzero((apart_m <= SAME_ROAD_M) & (np.abs(cosine) >= _LEAST_COSINE))
         fits = fits[np.lexsort((apart_m[fits] + against[fits] * SAME_ROAD_M / 2, sample[fits]))]
         best = fits[run_starts(sample[fits])]
-        found = Samples(
-            road,
-            length_m,
-            np.full(len(road), NONE),
-            np.full(len(road), np.inf),
-            np.zeros(len(road), bool),
-        )
+        other_road, nearest_m = np.full(len(road), NONE), np.full(len(road), np.inf)
+        found = Samples(road, length_m, other_road, nearest_m, np.zeros(len(road), bool))
         found.other_road[sample[best]] = other[best]
         found.apart_m[sample[best]] = apart_m[best]
         found.is_reversed[sample[best]] = cosine[best] < 0
