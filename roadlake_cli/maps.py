@@ -8,7 +8,6 @@ import typer
 
 import roadlake
 from roadlake.errors import InputError
-from roadlake.roads.due import Due
 from roadlake_cli.options import TABLE_ENDINGS, AsJson, MapFields, MapLayer, format_for, line_fields
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
 
@@ -51,6 +50,8 @@ def add(
 @maps.command("list")
 def list_maps(as_json: AsJson = False) -> None:
     """List the base maps, oldest first, with the windows that wait to be matched on each."""
+    from roadlake.roads.due import Due
+
     with roadlake.open() as project:
         sets = project.result_sets
         listed = [
