@@ -106,8 +106,8 @@ def test_a_codecs_schema_metadata_survives(streaming, broker, topic, monkeypatch
     project = streaming(broker, topic, JSON | {"format": file_format})
     decode = project.layer("gps").codec.decode
 
-    def described(values):
-        parts = decode(values).parts
+    def described(values, headers):
+        parts = decode(values, headers).parts
         return Decoded(
             [DecodedPart(p.rows, p.table.replace_schema_metadata({"geo": "{}"})) for p in parts], {}
         )
