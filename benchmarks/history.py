@@ -1,7 +1,7 @@
-"""A project with a year of history beside a new one: `python -m benchmarks.history`.
+"""A project with three years of history beside a new one: `python -m benchmarks.history`.
 
-The year has 200 tiles, of which a changing tenth have records on each day, and matches and speeds
-in every window. All of it goes through the assets, so Dagster has its events too.
+It has 200 tiles, of which a changing few have records on each day, and matches and speeds in every
+window. Dagster has heard of all of it, and herd has its versions.
 """
 
 import argparse
@@ -9,33 +9,34 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
+import dagster as dg
 import numpy as np
 import pyarrow as pa
 
-from platform_defs.assets.partitions import day_key
-from platform_defs.catch_up import CatchUp
 from platform_defs.instance import dagster_home, open_instance
-from platform_defs.sensors.watch import Work
 from roadlake.base.clock import DAY_MS, to_ms
 from roadlake.base.fixes import FIXES
 from roadlake.codecs.gps_messages import to_records
 from roadlake.maps.graph import RoadGraph
+from roadlake.operations.status import status
 from roadlake.project import Project
-from roadlake.roads.due import Due
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from roadlake.streams.kafka import embedded_broker
 from roadlake.streams.writer import Writer
 from tests.support.browser import browser_page
-from tests.support.dagster import Daemon
+from tests.support.dagster import Daemon, catch_up
 from tests.support.processes import free_port
 from tests.support.programs import graphql, started
 from tests.support.projects import TODAY, import_fixes, write_settings
 
-_TILES, _LIVE_VEHICLES, _REPEATS = 200, 500, 5
+_TILES, _LIVE_VEHICLES, _REPEATS, _TICKS = 200, 500, 5, 30
 
 
 def history(graph: RoadGraph, days: int, tiles_a_day: int) -> pa.Table:
@@ -55,11 +56,8 @@ def history(graph: RoadGraph, days: int, tiles_a_day: int) -> pa.Table:
 
 def fill(project: Project, fixes: pa.Table) -> None:
     import_fixes(project, fixes)
-    due = list(Due(project.result_sets).days())
-    with open_instance(project) as instance:
-        work = CatchUp(project, instance)
-        work.run(Work("match_and_load", "history", day_key(due[-1]), day_key(due[0])))
-    assert not work.problems, work.problems
+    project.pipeline.catch_up()
+    catch_up(project)
 
 
 def live_run_s(project: Project, fixes: pa.Table) -> float:
@@ -72,15 +70,36 @@ def live_run_s(project: Project, fixes: pa.Table) -> float:
     return time.process_time() - began
 
 
-def slowest_tick(project: Project) -> tuple[float, str]:
-    seconds = []
-    with open_instance(project) as instance:
-        daemon = Daemon(project, instance)
-        for sensor in daemon.repository.sensor_defs:
-            began = time.perf_counter()
-            daemon.tick(sensor.name)
-            seconds.append((time.perf_counter() - began, sensor.name))
-    return max(seconds)
+def status_anew(project: Project) -> None:
+    with Project(project.folder) as opened:
+        status(opened)
+
+
+def questions(project: Project, instance: dg.DagsterInstance) -> dict[str, Callable[[], object]]:
+    daemon = Daemon(project, instance)
+    ticks = {s.name: partial(daemon.tick, s.name) for s in daemon.repository.sensor_defs}
+    return {"status": partial(status_anew, project)} | {f"tick of {n}": t for n, t in ticks.items()}
+
+
+def print_costs(name: str, seconds: Iterable[list[float]]) -> None:
+    """The first of each warms up."""
+    new_s, old_s = (statistics.median(times[1:]) for times in seconds)
+    print(
+        f"| {name} | {1000 * new_s:,.0f} | {1000 * old_s:,.0f} | {old_s / new_s:.2f}× |", flush=True
+    )
+
+
+def compare_questions(projects: Iterable[Project]) -> None:
+    with ExitStack() as stack:
+        asked = [questions(each, stack.enter_context(open_instance(each))) for each in projects]
+        for name in asked[0]:
+            seconds: list[list[float]] = [[] for _ in asked]
+            for _ in range(_TICKS + 1):
+                for times, of_project in zip(seconds, asked, strict=True):
+                    began = time.process_time()
+                    of_project[name]()
+                    times.append(time.process_time() - began)
+            print_costs(name, seconds)
 
 
 def partitions_page_s(project: Project) -> list[float]:
@@ -106,21 +125,23 @@ def partitions_page_s(project: Project) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--days", type=int, default=365)
-    parser.add_argument("--tiles-a-day", type=int, default=_TILES // 10)
-    parser.add_argument("--keep", type=Path, help="a folder in which the year is built only once")
+    parser.add_argument("--days", type=int, default=3 * 365)
+    parser.add_argument("--tiles-a-day", type=int, default=5)
+    parser.add_argument(
+        "--keep", type=Path, help="a folder in which the history is built only once"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, embedded_broker() as address:
         write_town(town := Path(scratch, "town.osm.pbf"))
         projects = {}
-        for name, folder in (("new", Path(scratch)), ("year", options.keep or Path(scratch))):
+        for name, folder in (("new", Path(scratch)), ("old", options.keep or Path(scratch))):
             layers = {"gps": {"topic": name, "flush": "0 s"}}
             settings = {"kafka": {"bootstrap.servers": address}, "layers": layers}
             projects[name] = project = Project(write_settings(folder / name, **settings))
             Writer(project.kafka, name)
             graph = project.maps.graph(project.maps.add(town).id)
-        if not projects["year"].result_sets.newest_measured(projects["year"].result_sets.all()[0]):
-            fill(projects["year"], history(graph, options.days, options.tiles_a_day))
+        if not projects["old"].result_sets.newest_measured(projects["old"].result_sets.all()[0]):
+            fill(projects["old"], history(graph, options.days, options.tiles_a_day))
 
         start = datetime.now(UTC) - timedelta(hours=1)
         fleet, seconds = Fleet(graph, start, _LIVE_VEHICLES), {name: [] for name in projects}
@@ -128,12 +149,12 @@ def main() -> None:
             fixes = fleet.advance(start + timedelta(minutes=5 * step)).fixes
             for name, project in projects.items():
                 seconds[name].append(live_run_s(project, fixes))
-        new_s, year_s = (statistics.median(times[1:]) for times in seconds.values())
-        print(
-            f"Live run, CPU: {new_s:.2f} s new, {year_s:.2f} s after a year: {year_s / new_s:.2f}×"
-        )
-        print("Slowest sensor tick: {:.2f} s ({})".format(*slowest_tick(projects["year"])))
-        opened = ", ".join(f"{s:.1f} s" for s in partitions_page_s(projects["year"]))
+        print("| CPU-ms | New | With history | Ratio |\n|---|---|---|---|")
+        print_costs("live run", seconds.values())
+        for project in projects.values():
+            catch_up(project)
+        compare_questions(projects.values())
+        opened = ", ".join(f"{s:.1f} s" for s in partitions_page_s(projects["old"]))
         print(f"Partitions page, three times: {opened}")
 
 

@@ -62,6 +62,7 @@ class DagsterServices:
             (self._home / "workspace.yaml").write_text(json.dumps(workspace))
             self.log_path.write_bytes(b"")
             self._loaded, self._watched_at = self._shape(), datetime.now(UTC)
+            self._cancel_runs(instance)  # After a power cut, so that their lanes open at once.
             stack.callback(self._cancel_runs, instance)
             stack.callback(self._stop)
             self.watch()
