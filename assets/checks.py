@@ -1,12 +1,11 @@
 """Asset checks. Each says in words what is wrong and what to do, and its metadata is counts."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import dagster as dg
 
-from platform_defs.assets.reporting import markdown
 from roadlake.archive.layer import Layer
 from roadlake.archive.quarantine import reasons_since
 from roadlake.archive.totals import incidents_of, unaccounted
@@ -44,9 +43,8 @@ def nothing_quarantined(layer: Layer) -> dg.AssetCheckResult:
         f"with `roadlake quarantine list {layer.name}`. Mend their sender or the layer's settings, "
         f"and run `roadlake quarantine replay {layer.name}`."
     )
-    rows = ([reason, f"{count:,}"] for reason, count in reasons.most_common(_LINES))
-    by_reason = dg.MetadataValue.md(markdown([["reason", "records"], *rows]))
-    return _result(nothing_quarantined, [problem], quarantined=reasons.total(), reasons=by_reason)
+    listed = _listed(f"{count:7,}  {reason}" for reason, count in reasons.most_common(_LINES))
+    return _result(nothing_quarantined, [problem + listed], quarantined=reasons.total())
 
 
 def stream_flows(problems: list[str], lag: int | None) -> dg.AssetCheckResult:
@@ -56,7 +54,8 @@ def stream_flows(problems: list[str], lag: int | None) -> dg.AssetCheckResult:
 
 def files_are_maps(refused: dict[str, str]) -> dg.AssetCheckResult:
     """Every file under `maps.watch` could be read as a map."""
-    problems = [f"{why} Replace or remove {address}." for address, why in refused.items()]
+    listed = _listed(f"{address}: {why}" for address, why in list(refused.items())[:_LINES])
+    problems = [f"Replace or remove these files.{listed}"] if refused else []
     return _result(files_are_maps, problems, refused=len(refused))
 
 
@@ -86,6 +85,11 @@ def plausible_speeds(day: Day) -> dg.AssetCheckResult:
         )
     counts = {"speeds": totals["speeds"], "implausible": totals["implausible"]}
     return _result(plausible_speeds, problems, False, **counts)
+
+
+def _listed(lines: Iterable[str]) -> str:
+    """Indented, so that Markdown takes other people's text as it is."""
+    return "\n" + "".join(f"\n    {' '.join(line.splitlines())}" for line in lines)
 
 
 def _share(totals: Counter[str], name: str, whole: int, of_nothing: float) -> float:

@@ -1,11 +1,12 @@
 """The base map, and the comparison that comes before a switch to another."""
 
+import re
 from functools import partial
 
 import dagster as dg
 
 from platform_defs.assets.checks import files_are_maps
-from platform_defs.assets.reporting import check_spec, columns, markdown
+from platform_defs.assets.reporting import check_spec, columns
 from platform_defs.resources.project import ProjectResource
 from roadlake.base.failures import each_alone
 from roadlake.errors import InputError
@@ -45,7 +46,7 @@ def map_comparison(roadlake: ProjectResource) -> dg.MaterializeResult:
         version, (outcome, report) = promotion.review_version(project), promotion.review(project)
         if not promotion.successor(project):  # Nothing is left to say after a switch.
             version = promotion.review_version(project)
-    tables = "\n\n".join(map(markdown, report.tables())) if report else "Nothing is compared."
+    tables = "\n\n".join(map(_markdown, report.tables())) if report else "Nothing is compared."
     return dg.MaterializeResult(
         data_version=dg.DataVersion(version),
         metadata={"outcome": outcome, "report": dg.MetadataValue.md(tables)},
@@ -59,3 +60,12 @@ def _add(project: Project, inbox: Inbox, arrival: Arrival) -> None:
         inbox.mark_seen(arrival, str(error))
     else:
         inbox.mark_seen(arrival)
+
+
+def _markdown(table: list[list[str]]) -> str:
+    """Road and file names are other people's text, so every mark in them is escaped."""
+    header, *rows = (
+        [re.sub(r"([!-/:-@[-`{-~])", r"\\\1", " ".join(cell.split())) for cell in row]
+        for row in table
+    )
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,8 +1,6 @@
 """What assets share in telling Dagster of their data."""
 
-import re
 import uuid
-from collections.abc import Iterable
 from typing import Any
 
 import dagster as dg
@@ -25,16 +23,6 @@ def instance_id(instance: dg.DagsterInstance) -> str:
 def columns(schema: pa.Schema) -> dict[str, dg.TableSchema]:
     listed = [dg.TableColumn(field.name, str(field.type)) for field in schema]
     return {"dagster/column_schema": dg.TableSchema(listed)}
-
-
-def markdown(table: Iterable[list[str]]) -> str:
-    """Road and file names are other people's text, so every mark in them is escaped."""
-    header, *rows = ([as_text(cell) for cell in row] for row in table)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
-def as_text(text: str) -> str:
-    return re.sub(r"([!-/:-@[-`{-~])", r"\\\1", " ".join(text.split()))
 
 
 def check_spec(

@@ -44,6 +44,9 @@ class DayOptions(dg.Config):
     scope: Scope = Field(
         "all", description="`backlog` is the history that a new map lacks, and `live` all else."
     )
+
+
+class MatchOptions(DayOptions):
     shard: str = Field(str(WHOLE), description="The share of the vehicles to match, such as 1/4.")
 
 
@@ -61,7 +64,9 @@ def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.Assets
         check_specs=[check_spec(share_matched, "matched_traces", days)],
         **by_day,
     )
-    def matched_traces(context: Context, config: DayOptions, roadlake: ProjectResource) -> Iterator:
+    def matched_traces(
+        context: Context, config: MatchOptions, roadlake: ProjectResource
+    ) -> Iterator:
         """One row per unbroken path of a vehicle within a window."""
         yield from _run(context, config, roadlake, _of_matches, share_matched)
 
@@ -103,7 +108,7 @@ def _run(
         _check_recipe(context, project)
         sets.require_active()
         new_set = _catching_up(project, stage, period) if options.scope != "live" else None
-        shard = Shard.parse(options.shard)
+        shard = Shard.parse(options.shard) if isinstance(options, MatchOptions) else WHOLE
         done = project.pipeline.run(stage, period, options.scope, shard, options.redo)
         context.log.info(f"Windows done: {done:,}")
 

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from platform_defs.assets.partitions import span_of
-from platform_defs.assets.roads import RECIPE_TAG, STAGE_OF, DayOptions, report_of
+from platform_defs.assets.roads import RECIPE_TAG, STAGE_OF, DayOptions, MatchOptions, report_of
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period
 from roadlake.base.shards import WHOLE, Shard, shards_of
@@ -79,10 +79,12 @@ def _work(
     shard: Shard = WHOLE,
     **others: bool,
 ) -> Work:
-    options = DayOptions(redo=False, scope=scope, shard=str(shard))
+    options = dict.fromkeys(assets, DayOptions(redo=False, scope=scope))
+    if _MATCHING in assets:
+        options[_MATCHING] = MatchOptions(redo=False, scope=scope, shard=str(shard))
     tags = ((RECIPE_TAG, now.project.result_sets.recipe_id),) if others.get("on_worker") else ()
     keys = None if len(assets) == len(STAGE_OF) else tuple(map(dg.AssetKey, assets))
-    return Work(job, lane, tuple(days), keys, dict.fromkeys(assets, options), tags, **others)
+    return Work(job, lane, tuple(days), keys, options, tags, **others)
 
 
 def _within(known: Period, days: Iterable[int]) -> list[int]:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Self
 
+from roadlake.errors import InputError
+
 
 class Shard(NamedTuple):
     #: From 0.
@@ -13,8 +15,10 @@ class Shard(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        place, total = map(int, text.split("/"))
-        return cls(place - 1, total)
+        place, _, total = text.partition("/")
+        if not (place.isdecimal() and total.isdecimal() and 1 <= int(place) <= int(total)):
+            raise InputError(f"The shard {text!r} must look like 1/4, the first of four.")
+        return cls(int(place) - 1, int(total))
 
     def holds(self, key: int) -> bool:
         return key % self.total == self.number

@@ -150,8 +150,9 @@ def test_dagster_runs_nothing_until_asked_and_then_shows_each_processors_state(u
             records = instance.fetch_materializations(key, limit=10, ascending=True).records
             return [record.asset_materialization.metadata["state"].value for record in records]
 
-        assert daemon.settle(*sensors) == []
+        assert not daemon.repository.has_sensor_def("weaver")
         user.put(APP, SOURCE, FIRST, SECOND | attributes(action="STOP"))
+        daemon.reload()
         daemon.settle(*sensors)
         user.change(SECOND, action="END")  # by a weaver that died before it could tell Dagster
         user.change(FIRST, action="?")

@@ -102,17 +102,13 @@ def test_the_last_version_stays_through_a_replay(pipeline, own_table):
 
     with dg.instance_for_test() as instance:
         daemon = Daemon(pipeline.project, instance)
-        (live,) = daemon.settle("floods_features")
+        assert len(daemon.settle("floods_features")) == 1
         assert pipeline.rows("id, state, ST_X(geom)") == [(7, "new again", -90)]
 
         sql(pipeline.url, "UPDATE t SET state = 'spoilt'")
         compact(pipeline.layer)
-        day = live.dagster_run.tags["dagster/partition"]
-        in_one_run = {f"dagster/asset_partition_range_{side}": day for side in ("start", "end")}
-        by_day = {"partition_key": day, "tags": {"dagster/backfill": "id"}}
-        assert daemon.execute(
-            "load_floods", **(by_day if own_table else {"tags": in_one_run})
-        ).success
+        rebuild = {"ops": {"floods__postgis_features": {"config": {"rebuild": True}}}}
+        assert daemon.execute("load_floods", rebuild).success
 
     assert pipeline.rows("id, state, ST_X(geom)") == [(7, "new again", -90)]
     assert rejects(pipeline.url) == {6: "the record has no value"}

@@ -115,7 +115,7 @@ def test_a_watched_map_is_added_backfilled_in_its_own_lane_and_promoted(
 
     with open_instance(project) as instance:
         daemon = Daemon(project, instance)
-        daemon.settle("new_maps")
+        daemon.settle("new_maps", "due_windows")
         assert len(project.maps.all()) == 1  # It may still be being copied.
         os.utime(arrived, (0, 0))
         daemon.settle("new_maps")
@@ -126,7 +126,9 @@ def test_a_watched_map_is_added_backfilled_in_its_own_lane_and_promoted(
         assert days == {str((LAST_WEEK - timedelta(days=back)).date()) for back in (0, 1)}
         assert project.maps.active().name == town.name
         *_, compared = daemon.settle("rematch")
-        assert len(daemon.settle("new_maps", "due_windows", "rematch")) == 1
+        after = materialized(daemon.settle("new_maps", "due_windows", "rematch"))
+        assert after >= {("base_map", None), *materialized(first)}
+        assert len(after) == 1 + 3 * 3, "three assets on each of the three days"
 
     assert project.maps.active().name == edited.name
     (event,) = compared.get_asset_materialization_events()
@@ -172,3 +174,15 @@ def test_postgis_follows_a_backup_from_before_a_promotion(
         refresh(restored)
 
         assert client.execute(POLL).fetchone() == before
+
+
+def test_a_map_that_is_a_little_worse_is_not_recommended(new_project, town, town_graph, tmp_path):
+    project = with_history(new_project(), town, town_graph, days=[0])
+    project.maps.add(copy_of(town, tmp_path / "off.osm.pbf", move=lambda _: (0.0002, 0.0001)))
+    refresh(project)
+
+    verdict, report = promotion.review(project)
+
+    assert not report.results.fall
+    assert verdict.startswith("off.osm.pbf: worse")
+    assert f"Keep {town.name}" in verdict

@@ -1,5 +1,6 @@
 """Whatever changes the results, Dagster and the user's own assets hear of it."""
 
+import os
 import shutil
 from datetime import timedelta
 
@@ -223,3 +224,37 @@ def test_fixes_that_come_after_their_window_was_sealed_are_counted_and_shown(
     roadlake(project.folder, "import", "gps", "fixes.csv", "--undo")
     catch_up(project)
     assert status(project)["results"]["too_late"] == 0
+
+
+def test_a_backfill_reports_empty_cells_and_days_but_leaves_none_of_them_filled(project):
+    catch_up(project)
+    empty = (LAST_WEEK + timedelta(days=2)).date().isoformat()
+    ends = {"start": DAYS[1], "end": empty}
+    tags = {f"dagster/asset_partition_range_{end}": day for end, day in ends.items()}
+    with open_instance(project) as instance:
+        daemon, (tile,) = Daemon(project, instance), instance.get_dynamic_partitions("gps_tiles")
+        runs = [daemon.execute(job, tags=tags) for job in ("match_and_load", "register_results")]
+        runs.append(daemon.execute("land_gps", partition_key=f"{empty}|{tile}"))
+        assert materialized(runs) >= {("road_speeds", empty), ("gps/archive", f"{empty}|{tile}")}
+        assert "windows_refreshed" not in newest(instance, "road_speeds", DAYS[1])
+
+        daemon.tick("alerts")
+
+        for asset in ("gps/archive", "gps/manifests", "road_speeds", "road_manifests"):
+            filled = instance.get_materialized_partitions(dg.AssetKey.from_user_string(asset))
+            assert sorted(key[:10] for key in filled) == DAYS
+
+
+def test_a_watched_file_that_is_no_map_is_a_warning_until_it_is_removed(project, new_project):
+    project = new_project(project.folder, maps={"watch": "incoming"})
+    (bad := project.folder / "incoming/roads.osm.pbf").parent.mkdir()
+    bad.write_text("no map")
+    os.utime(bad, (0, 0))
+
+    (warning,) = catch_up(project).failed_checks.values()
+    assert "roads.osm.pbf" in warning
+    bad.unlink()
+    catch_up(project)
+
+    with open_instance(project) as instance:
+        assert newest_check(instance, "base_map", "files_are_maps").passed

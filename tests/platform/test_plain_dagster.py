@@ -51,4 +51,11 @@ def test_dagster_dev_runs_a_backfill_launched_from_the_ui(new_project, town, tow
 
         assert dev.wait_for(outcome, "the backfill") == ["COMPLETED_SUCCESS"]
 
+        def shows_the_two_days_alone():
+            page.goto(f"http://127.0.0.1:{port}/assets/road_speeds?view=partitions")
+            page.get_by_text("Materialized (0)").wait_for(state="hidden")
+            return page.get_by_text("Materialized (").inner_text() == "Materialized (2)"
+
+        dev.wait_for(shows_the_two_days_alone, "the empty days to lose their colour")
+
     assert project.speeds.read().to_pandas()["window_start"].dt.date.nunique() == 2

@@ -11,6 +11,7 @@ from roadlake.archive.progress import shards_to_land
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period
 from roadlake.base.shards import Shard, shards_of
+from roadlake.errors import InputError
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.operations.erasure import erase
@@ -157,3 +158,9 @@ def test_only_shards_with_new_records_are_due(new_project, broker):
     broker.produce(topic, [gps_message()], partition=3)
 
     assert shards_to_land(layer, kafka, False, 2) == [Shard(1, 2)]
+
+
+@pytest.mark.parametrize("text", ["0/4", "5/4", "2", "a/b", "-1/2", ""])
+def test_a_shard_that_is_none_is_refused(text):
+    with pytest.raises(InputError, match="like 1/4"):
+        Shard.parse(text)
