@@ -150,7 +150,7 @@ class LayerTables:
         )
         raise SettingsError(
             f"Cannot rebuild {table.handler.table}: {cause}.\nNothing was changed. If all its rows "
-            f"may go, run TRUNCATE {table.name.as_string()}; and backfill again."
+            f"may go, run TRUNCATE {table.name.as_string()}; and rebuild again."
         )
 
     def _catch_up(self, ledger: Ledger, loaded: LoadedFeatures) -> None:
