@@ -28,7 +28,7 @@ from roadlake.operations.status import status
 from roadlake.project import Project
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
-from roadlake.streams.kafka import embedded_broker
+from roadlake.streams.embedded import embedded_broker
 from roadlake.streams.writer import Writer
 from tests.support.browser import browser_page
 from tests.support.dagster import Daemon, catch_up

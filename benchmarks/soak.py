@@ -30,7 +30,7 @@ from roadlake.project import Project
 from roadlake.roads.due import Due
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
-from roadlake.streams.kafka import embedded_broker
+from roadlake.streams.embedded import embedded_broker
 from roadlake.streams.writer import Writer
 from tests.support import needs
 from tests.support.cluster import running_cluster, runs_on

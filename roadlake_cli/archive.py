@@ -1,7 +1,6 @@
-"""Commands that read the archive, keep it honest, and erase from it."""
+"""Commands that read the archive and keep it honest."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,15 +13,12 @@ from roadlake_cli.options import (
     FORMAT,
     TABLE_ENDINGS,
     AsJson,
-    End,
     Filter,
     LayerName,
     Output,
-    Start,
     format_for,
-    parse_time,
 )
-from roadlake_cli.terminal import counted, note, output_to, print_json, print_list, print_table
+from roadlake_cli.terminal import counted, note, output_to, print_list, print_table
 
 if TYPE_CHECKING:
     from roadlake.archive.landing import Landed
@@ -99,7 +95,7 @@ def preview(
 ) -> None:
     """Show how the topic's next messages would be decoded and indexed. Commits nothing."""
     from roadlake.archive.export import write_jsonl
-    from roadlake.archive.landing import preview_tables
+    from roadlake.archive.previewing import preview_tables
 
     with roadlake.open() as project:
         if not project.layer(layer).settings.topic:
@@ -161,7 +157,8 @@ def verify(
 ) -> None:
     """Check every file against the catalog, and account for every offset."""
     from roadlake.archive.rebuild import rebuild_catalog
-    from roadlake.archive.verify import repair, verify
+    from roadlake.archive.repair import repair
+    from roadlake.archive.verify import verify
 
     with roadlake.open() as project:
         if rebuild:
@@ -196,52 +193,3 @@ def _print_landed(layer: str, landed: "Landed") -> None:
     print(f"{layer}: {counted(landed.rows, 'record')} archived, {landed.quarantined:,} quarantined")
     for reason, count in landed.reasons.most_common(5):
         note(f"  {count:,}: {reason}")
-
-
-@commands.command()
-def erase(
-    vehicle: Annotated[str, typer.Option(help="Its id, exactly as `query` shows it.")],
-    start: Start = None,
-    end: End = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-) -> None:
-    """Remove a vehicle from the archive and all results, and keep it out. Prints a receipt."""
-    from roadlake.base.clock import period_between
-    from roadlake.features.ledger import REJECTS
-    from roadlake.operations import erasure
-    from roadlake_cli.running import catch_up
-
-    period = period_between(parse_time("--from", start), parse_time("--to", end))
-    with roadlake.open() as project:
-        if dry_run or not yes:
-            survey = erasure.survey(project, vehicle, period)
-            found = survey.found
-            print(
-                f"Would erase {counted(found['records'], 'record')}, {found['quarantine']:,} "
-                f"quarantined, and {counted(found['pieces'], 'matched piece')}."
-            )
-            if rows := found["features"] + found[REJECTS]:
-                print(f"Would erase {counted(rows, 'row')} of feature tables and their rejects.")
-            for what, why in survey.unfinished.items():
-                note(f"Cannot search {what} now: {why}")
-            if not found:
-                note(erasure.NOT_FOUND)
-            if end is None:
-                print("With no --to, all that the vehicle sends from now on is dropped too.")
-            print("Out of reach:", *survey.out_of_reach, sep="\n  ", flush=True)
-            if dry_run:
-                return
-            if not sys.stdin.isatty():
-                note("Nothing was erased. To erase, add --yes.")
-                return
-            if not typer.confirm("This cannot be undone. Erase?", err=True):
-                raise InputError("Nothing was erased.")
-        print_json(receipt := erasure.erase(project, vehicle, period))
-        if receipt["outcome"] == "unfinished":
-            with suppress(RoadlakeError):  # The receipt says what is wrong.
-                catch_up(project)
-            raise RoadlakeError(erasure.UNFINISHED)
-        if yes and receipt["outcome"] == "not_found":
-            note(erasure.NOT_FOUND)
-        catch_up(project)

@@ -51,7 +51,7 @@ def demo(
     port: Port = None,
 ) -> None:
     """Watch a simulated fleet become an archive, matched traces and road speeds."""
-    from roadlake.streams.kafka import embedded_broker
+    from roadlake.streams.embedded import embedded_broker
 
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()) and not (folder / _MARKER).exists():

@@ -22,9 +22,9 @@ def manifest(
     as_json: AsJson = False,
 ) -> None:
     """List what herd-downloader can fetch; for one partition, print its input manifest."""
+    from roadlake.herd.listing import latest_data
     from roadlake.herd.manifests import input_manifest
     from roadlake.herd.names import Names
-    from roadlake.herd.registry import latest_data
 
     with roadlake.open() as project:
         names = Names(project.settings.herd, project.settings.layers)

@@ -1,10 +1,36 @@
 """The `roadlake` command. Commands import the engine when called, so `--help` is instant."""
 
-from roadlake_cli import apps, archive, demo, herd, loading, maps, match, project, running, speeds
+from roadlake_cli import (
+    apps,
+    archive,
+    demo,
+    erase,
+    herd,
+    loading,
+    maps,
+    match,
+    project,
+    running,
+    speeds,
+    worker,
+)
 from roadlake_cli.program import PrintVersion, new_app, run_program
 
 app = new_app(no_args_is_help=True)
-for part in (project, demo, running, loading, archive, maps, match, speeds, herd, apps):
+for part in (
+    project,
+    demo,
+    running,
+    worker,
+    loading,
+    archive,
+    erase,
+    maps,
+    match,
+    speeds,
+    herd,
+    apps,
+):
     app.add_typer(part.commands)
 
 

@@ -1,4 +1,4 @@
-"""Commands that run the Dagster assets: once, until stopped, or as another machine's worker."""
+"""Commands that run the Dagster assets: once, or until stopped."""
 
 import time
 from collections.abc import Callable
@@ -116,14 +116,3 @@ def _news(started_with: "Project", is_first: bool) -> list[str]:
     )
     results = describe_results(report) if report["results"] else "no base map"
     return [f"{archived}; {results}", *dict.fromkeys(problems)]
-
-
-@commands.command()
-def worker(
-    slots: Annotated[int, typer.Option(min=1, max=256, help="How many runs at a time.")] = 4,
-) -> None:
-    """Land and match for a `roadlake up` that runs elsewhere, until Ctrl-C."""
-    from platform_defs.worker import work
-
-    with roadlake.open() as project:
-        work(project, slots)

@@ -44,9 +44,9 @@ def speeds(
     OSRM's format has one speed per road: the mean from --from to --to, or else the traffic now.
     """
     from roadlake.maps.area import parse_area
-    from roadlake.maps.segments import segments_in
     from roadlake.traffic.formats import write_speeds
     from roadlake.traffic.road_speeds import map_id_of
+    from roadlake.traffic.selection import segments_in
 
     if at and (start or end):
         raise InputError("Give either --at, or --from and --to.")

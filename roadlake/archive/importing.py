@@ -15,7 +15,8 @@ from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, Placed, place, place_in_steps
-from roadlake.archive.rewriting import entries_of, replace_each
+from roadlake.archive.replacing import replace_each
+from roadlake.archive.rewriting import entries_of
 from roadlake.archive.schema import positions
 from roadlake.archive.tracefiles.files import TraceFile
 from roadlake.archive.tracefiles.options import ReadOptions

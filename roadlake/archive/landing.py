@@ -1,4 +1,4 @@
-"""Archive a layer's topic exactly once, or show how its next records would be archived."""
+"""Archive a layer's topic exactly once."""
 
 import logging
 from collections import Counter
@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from roadlake.archive.batch import Move
 from roadlake.archive.committing import commit, contents_of, new_batch
@@ -34,8 +33,6 @@ _REMEDY = (
     "If that is meant, say where to go on: `roadlake stream resume {} --from earliest`, or from a "
     "time. Records that the layer has are not stored again."
 )
-
-_SHOWN_BYTES = 500
 
 
 @dataclass
@@ -166,23 +163,3 @@ def commit_placed(
     commit(layer, batch := new_batch(layer, archived_at=now, **news), contents_of(layer, placed))
     at.update({partition: replace(at[partition], batch=batch.id) for partition in counts})
     progress.note_kept(layer.name)
-
-
-def preview_tables(layer: Layer, kafka: Kafka, count: int) -> list[pa.Table]:
-    """Each record's place, with its `index` and decoded `record` or why it is `quarantined`."""
-    placed, index = preview(layer, kafka, count), layer.index
-    tables = []
-    for group in placed.groups:
-        named = (zip(index.attributes, key, strict=True) for key in group.keys)
-        keys = [{a.name: index.label(a, value) for a, value in pairs} for pairs in named]
-        record = group.table.drop_columns(RAW.names).to_struct_array()
-        tables.append(_shown(group.table, index=[keys] * len(record), record=record))
-    if len(rejected := placed.quarantine):
-        values = [(value or b"")[:_SHOWN_BYTES] for value in rejected["_value"].to_pylist()]
-        texts = [value.decode(errors="backslashreplace") for value in values]
-        tables.append(_shown(rejected, quarantined=rejected["reason"], value=texts))
-    return tables
-
-
-def _shown(records: pa.Table, **columns: object) -> pa.Table:
-    return pa.table({"partition": records["_partition"], "offset": records["_offset"], **columns})

@@ -8,7 +8,8 @@ from roadlake.archive.committing import replace_file
 from roadlake.archive.first_times import doubtful_schemas, is_settled, settle
 from roadlake.archive.formats import read_checked
 from roadlake.archive.layer import Layer
-from roadlake.archive.rewriting import entries_of, replace_each
+from roadlake.archive.replacing import replace_each
+from roadlake.archive.rewriting import entries_of
 from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.lake.catalog.schema import files

@@ -1,9 +1,9 @@
-"""Replace a layer's files, while others may be replacing them too: compact, reindex and replay."""
+"""Replace a layer's files by others that hold the same records: compaction, reindexing, replay."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -159,36 +159,3 @@ def _portions(found: Iterable[sa.Row]) -> Iterator[list[sa.Row]]:
         size += file.memory_bytes
     if portion:
         yield portion
-
-
-def replace_each(
-    find: Callable[[], Iterable[sa.Row]],
-    replace: Callable[[sa.Row], list[str] | None],
-    alone: Callable[[sa.Row], AbstractContextManager[None]],
-) -> list[sa.Row]:
-    """Look at each file once, inside `alone`, and return those that were replaced.
-
-    `replace` returns the ids of the new files, or None if the file stays. After a conflict the
-    files are listed again, since the records may have moved into one that was not listed.
-    """
-    seen: set[str] = set()
-    replaced = []
-
-    def look() -> None:
-        found, conflict = [file for file in find() if file.id not in seen], None
-        for number, file in enumerate(found, 1):
-            seen.add(file.id)
-            with alone(file):
-                try:
-                    if (added := replace(file)) is not None:
-                        seen.update(added)
-                        replaced.append(file)
-                except ConflictError as error:
-                    seen.remove(file.id)
-                    conflict = error
-            log.info("Searched %d of %d files", number, len(found))
-        if conflict:
-            raise conflict
-
-    despite_conflicts(look)
-    return replaced

@@ -14,9 +14,10 @@ from roadlake.base.clock import Period, day_of, start_of
 from roadlake.errors import ConflictError
 from roadlake.herd.manifests import MANIFEST, Document, output_manifest
 from roadlake.herd.names import Names
+from roadlake.herd.pruning import prune_versions
 from roadlake.herd.registry import Registry
 from roadlake.herd.schema import herd_versions
-from roadlake.herd.versions import Content, Partition, Registrar, Version, prune_versions
+from roadlake.herd.versions import Content, Partition, Registrar, Version
 from roadlake.herd.withdrawals import archive_dataset
 from roadlake.lake.catalog.database import in_chunks
 

@@ -1,17 +1,13 @@
 """The downloader's calls to a registration server: herd's or ours."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
-from roadlake.base.http_client import http_client
 from roadlake.errors import InputError, ServiceError
 from roadlake.herd.manifests import FORMAT_NAMES, REST, Document, InputManifest, join_values
-from roadlake.herd.transfer import Incoming, PassingError, Source, Transport, WantedFile
 
 _TIMEOUT_S = 300
 _FORMAT_PATH = (
@@ -139,44 +135,3 @@ def _format_version(data: Document) -> str:
 
 def _quoted(*values: object) -> list[str]:
     return [quote(str(value), safe="") for value in values]
-
-
-@contextmanager
-def registry_source(server: HerdServer, files_path: str, transport: Transport) -> Iterator[Source]:
-    """Files that our own registry hands out: itself, or by a link into S3."""
-    options = {"timeout": transport.timeout_s, "limits": httpx.Limits(max_connections=None)}
-    # The path is the server's word, so it must not be able to name another host for the token.
-    folder = server.url.copy_with(path=f"/{files_path.strip('/')}/")
-    with (
-        http_client(headers=server.bearer, **options) as registry,
-        http_client(proxy=transport.proxy, **options) as s3,
-    ):
-
-        @contextmanager
-        def fetch(file: WantedFile) -> Iterator[Incoming]:
-            try:
-                with ExitStack() as stack:
-                    address = f"{folder}{quote(file.name)}"
-                    reply = stack.enter_context(registry.stream("GET", address))
-                    if reply.status_code == 401:
-                        raise refused(server)
-                    if reply.has_redirect_location:
-                        reply.read()  # So that the connection is used again.
-                        reply = stack.enter_context(s3.stream("GET", reply.headers["location"]))
-                    _check(file, reply)
-                    yield Incoming(reply.iter_bytes())
-            except httpx.HTTPError as error:  # Its text may hold a signed link.
-                raise PassingError(f"the connection broke ({type(error).__name__})") from None
-
-        yield fetch
-
-
-def _check(file: WantedFile, reply: httpx.Response) -> None:
-    answer = f"{reply.url.host} answered {reply.status_code} {reply.reason_phrase}"
-    if reply.is_server_error or reply.status_code == 429:
-        raise PassingError(answer)
-    if not reply.is_success:
-        raise ServiceError(
-            f"{file.name!r}: {answer}.\nNothing was kept. Try again, as the version may just have "
-            "been withdrawn; if that fails too, run `roadlake verify` on the project."
-        )

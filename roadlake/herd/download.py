@@ -8,7 +8,8 @@ from pathlib import Path
 
 from roadlake.base.http_client import http_client
 from roadlake.errors import InputError, ServiceError
-from roadlake.herd.client import HerdClient, HerdServer, registry_source
+from roadlake.herd.client import HerdClient, HerdServer
+from roadlake.herd.from_registry import registry_source
 from roadlake.herd.manifests import (
     CHECKSUM_ATTRIBUTE,
     FILES_ATTRIBUTE,

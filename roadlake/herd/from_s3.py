@@ -10,7 +10,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from roadlake.errors import ServiceError
 from roadlake.herd.transfer import CHUNK_BYTES, Incoming, PassingError, Transport, WantedFile
-from roadlake.lake.storage.s3_client import code_of, s3_client
+from roadlake.lake.storage.s3_client import s3_client
+from roadlake.lake.storage.s3_errors import code_of
 from roadlake.settings.storage import S3Access
 
 _PASSING_CODES = ("ExpiredToken", "RequestTimeout", "SlowDown")

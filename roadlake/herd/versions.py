@@ -7,17 +7,13 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS
+from roadlake.base.clock import MINUTE_MS
 from roadlake.herd.schema import herd_files, herd_formats, herd_lineage, herd_versions
-from roadlake.lake.catalog.database import Catalog, in_chunks, insert_rows, set_fact
+from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
 
 INTERVAL_MS = 10 * MINUTE_MS
 VALID, UPLOADING, DELETED = "VALID", "UPLOADING", "DELETED"
-
-KEPT_DAYS = 7
-
-_PRUNED_AT = "herd_pruned_at"
 
 
 class Partition(NamedTuple):
@@ -203,35 +199,3 @@ def _is_not_ended(version: Version) -> sa.ColumnElement[bool]:
 def _number(text: str) -> int:
     """Catalogs hold these numbers, so the text must never change."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) >> 1
-
-
-def prune_versions(catalog: Catalog) -> None:
-    """Forget, at most hourly, those that cannot be fetched: a live cell makes up to 144 a day."""
-    now_ms = catalog.now_ms()
-    if now_ms < int(catalog.fact(_PRUNED_AT) or 0) + HOUR_MS:
-        return
-    # Speeds go first, which frees their matches, and those free their cells.
-    while gone := _gone(catalog, now_ms - KEPT_DAYS * DAY_MS):
-        for chunk in in_chunks(gone):
-            with catalog.write() as tx:
-                tx.execute(herd_lineage.delete().where(herd_lineage.c.child.in_(chunk)))
-                tx.execute(herd_versions.delete().where(herd_versions.c.id.in_(chunk)))
-    with catalog.write() as tx:
-        tx.execute(
-            herd_files.delete().where(~sa.exists().where(files.c.id == herd_files.c.file_id))
-        )
-        set_fact(tx, _PRUNED_AT, str(now_ms))
-
-
-def _gone(catalog: Catalog, before_ms: int) -> list[int]:
-    """A partition's newest stays, so that no number is given twice. So does any parent."""
-    ours, later = herd_versions.c, herd_versions.alias().c
-    has_later = sa.exists().where(
-        *(later[name] == ours[name] for name in ("dataset", "value", "tile")),
-        later.version > ours.version,
-        later.valid_from < before_ms,
-    )
-    is_parent = sa.exists().where(herd_lineage.c.parent == ours.id)
-    with catalog.read() as tx:
-        superseded = find_versions(tx, ours.valid_from < before_ms, has_later, ~is_parent)
-        return [version.id for version in superseded if not files_of(tx, version)]

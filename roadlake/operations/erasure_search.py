@@ -14,7 +14,8 @@ from roadlake.archive.erased import Erased
 from roadlake.archive.erasure_progress import count_removed
 from roadlake.archive.formats import read_checked, read_table
 from roadlake.archive.layer import Layer
-from roadlake.archive.rewriting import entries_of, replace_each
+from roadlake.archive.replacing import replace_each
+from roadlake.archive.rewriting import entries_of
 from roadlake.base.failures import Failures
 from roadlake.errors import (
     ConflictError,

@@ -1,4 +1,4 @@
-"""The `dagster`, `alerts` and `http` sections of `roadlake.yaml`."""
+"""The `dagster` and `alerts` sections of `roadlake.yaml`."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -42,10 +42,3 @@ class AlertSettings(Section):
     lag: Duration = timedelta(minutes=10)
     #: How long a topic may go without a record.
     silence: Duration = timedelta(hours=1)
-
-
-class HttpSettings(Section):
-    #: Left out: the first free one from 8470.
-    port: int | None = Field(None, ge=1, le=65535)
-    #: What links name, when people reach the service through a proxy.
-    url: str | None = Field(None, pattern=r"^https?://[^\s@?#]+$")

@@ -16,10 +16,11 @@ from roadlake.settings.base import Section, secret_like, suggestion
 from roadlake.settings.codecs import RegistrySettings
 from roadlake.settings.features import FeatureLayerSettings
 from roadlake.settings.herd import HerdSettings
+from roadlake.settings.http import HttpSettings
 from roadlake.settings.layers import LayerSettings
 from roadlake.settings.maps import MapSettings
 from roadlake.settings.matching import MatchingSettings
-from roadlake.settings.operations import AlertSettings, DagsterSettings, HttpSettings
+from roadlake.settings.operations import AlertSettings, DagsterSettings
 from roadlake.settings.storage import S3Settings
 from roadlake.settings.traffic import TrafficSettings
 

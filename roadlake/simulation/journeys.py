@@ -1,4 +1,4 @@
-"""Plan what each vehicle really does: its destinations, routes, speeds, waits and parking."""
+"""Plan what each vehicle really does: its routes, speeds, waits at lights and parking."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from datetime import datetime
 import numpy as np
 
 from roadlake.base.clock import DAY_MS, to_ms
-from roadlake.errors import InputError
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds
-from roadlake.simulation.routing import Router, strong_components
+from roadlake.simulation.destinations import Destinations, roads_of_class
+from roadlake.simulation.routing import Router
 
 # A vehicle crosses a segment at one speed, with at most one stop. Times are epoch milliseconds.
 TRAVERSAL = np.dtype(
@@ -32,66 +32,6 @@ _SHORTEST_PARKING_S = 180
 _LIGHT_CYCLE_S, _LIGHT_RED_S = 70, 35
 _STOP_LINE_M = 8
 _RUSH_HOURS = (8.0, 17.5)
-
-_TYPICAL_TRIP_M = 3000
-_CANDIDATES = 24
-# Smaller parts are car parks and scraps cut off by the map's edge, not islands or other towns.
-_SMALLEST_PART_OF_LARGEST = 0.05
-
-
-class Destinations:
-    """A *part* is a set of segments that can all be reached from each other."""
-
-    def __init__(self, graph: RoadGraph, rng: np.random.Generator) -> None:
-        self._graph, self._rng = graph, rng
-        self._part = strong_components(graph)
-        source = np.repeat(self._part, np.diff(graph.segment_first_turn))
-        on_circuit = np.isin(self._part, source[source == self._part[graph.turn_segment]])
-        if not on_circuit.any():
-            raise InputError(
-                "No vehicle can keep driving on this map: every road leads one way to a dead end.\n"
-                "Use a map with a two-way road or a circuit."
-            )
-        size_m = np.bincount(self._part, graph.segment_length_m * on_circuit)
-        usable = np.flatnonzero(size_m[self._part] >= _SMALLEST_PART_OF_LARGEST * size_m.max())
-        self._segments = usable[np.argsort(self._part[usable], kind="stable")]
-        self._sorted_parts = self._part[self._segments]
-        self._appeal_before = np.append(0, np.cumsum(_appeal(graph)[self._segments]))
-
-    def starts(self, count: int) -> np.ndarray:
-        return self._draw(np.zeros(count, int), np.full(count, len(self._segments)))
-
-    def after(self, origins: np.ndarray) -> np.ndarray:
-        """For each origin, a segment of the same part, at about the distance of a usual trip."""
-        parts = np.repeat(self._part[origins, None], _CANDIDATES, axis=1)
-        candidates = self._draw(
-            np.searchsorted(self._sorted_parts, parts, "left"),
-            np.searchsorted(self._sorted_parts, parts, "right"),
-        )
-        away_m = np.linalg.norm(self._end_m(candidates) - self._end_m(origins[:, None]), axis=2)
-        wanted_m = _TYPICAL_TRIP_M * self._rng.lognormal(0, 0.5, (len(origins), 1))
-        return candidates[np.arange(len(origins)), np.abs(away_m - wanted_m).argmin(axis=1)]
-
-    def _draw(self, first: np.ndarray, end: np.ndarray) -> np.ndarray:
-        appeal = self._rng.uniform(self._appeal_before[first], self._appeal_before[end])
-        chosen = np.searchsorted(self._appeal_before, appeal, "right") - 1
-        return self._segments[np.minimum(chosen, end - 1)]
-
-    def _end_m(self, segments: np.ndarray) -> np.ndarray:
-        return self._graph.point_xyz_cm[self._graph.segment_to_point[segments]] / 100
-
-
-def roads_of_class(graph: RoadGraph, *endings: str) -> np.ndarray:
-    """Which roads have a `highway` tag that ends in one of these."""
-    wanted = [highway.endswith(endings) for highway in graph.highways.to_pylist()]
-    return np.array(wanted)[graph.road_highway]
-
-
-def _appeal(graph: RoadGraph) -> np.ndarray:
-    """Never zero, because a map may hold nothing but motorway."""
-    no_stopping = roads_of_class(graph, "motorway", "trunk", "_link") | graph.road_tunnel
-    share = np.select([no_stopping, graph.road_restricted], [0.0001, 0.1], 1.0)
-    return share[graph.segment_road] * np.minimum(graph.segment_length_m, 300)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from roadlake.errors import ServiceError, SettingsError
@@ -130,22 +130,3 @@ class Kafka:
             remedy = "Check that the broker is up, and the `kafka` settings."
         address = self._settings["bootstrap.servers"]
         return ServiceError(f"Could not {doing} at {address}: {cause}\n{remedy}")
-
-
-@contextmanager
-def embedded_broker() -> Iterator[str]:
-    """librdkafka's own, for the demo. It keeps about 5 MB a partition, in memory.
-
-    Yields a loopback address that other processes can connect to.
-    """
-    host = Kafka({"test.mock.num.brokers": 1}).client(Producer)
-    (broker,) = host.list_topics(timeout=TIMEOUT_S).brokers.values()
-    try:
-        yield f"{broker.host}:{broker.port}"
-    finally:
-        host.close()
-
-
-def is_embedded(kafka: Kafka) -> bool:
-    with kafka.asking("reach Kafka") as admin:
-        return str(admin.cluster_id(TIMEOUT_S)).startswith("mockCluster")

@@ -14,7 +14,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.garbage import without_cycle_collection
 from roadlake.errors import RoadlakeError
-from roadlake.streams.kafka import TIMEOUT_S, Kafka, is_embedded
+from roadlake.streams.embedded import is_embedded
+from roadlake.streams.kafka import TIMEOUT_S, Kafka
 from roadlake.streams.records import HEADERS, RAW, fingerprint, fingerprint_at
 from roadlake.streams.topic import TopicChangedError
 

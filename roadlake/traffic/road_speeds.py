@@ -11,12 +11,12 @@ import shapely
 from roadlake.archive.rows import Rows
 from roadlake.base.clock import period_between
 from roadlake.errors import InputError
-from roadlake.maps.segments import segments_in
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.speeds import DESCRIBED, describe_speeds
 from roadlake.traffic.forecast import TRAFFIC
 from roadlake.traffic.model import PROFILES, TrafficModel
+from roadlake.traffic.selection import segments_in
 
 _ROWS_AT_ONCE = 200_000
 _YEAR_3000_MS = 32_503_680_000_000

@@ -1,68 +1,21 @@
-"""Put the routes together behind the guard, and serve them beside whatever else runs."""
+"""Run the HTTP service beside whatever else the process does."""
 
 import errno
 import socket
 import threading
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 
-from roadlake.errors import RoadlakeError, ServiceError, SettingsError
+from roadlake.errors import ServiceError, SettingsError
 from roadlake.project import Project
-from roadlake.web import herd, monitoring, ngsi, speed_map, speeds
-from roadlake.web.access import ServedProject, configured_token, project_token
+from roadlake.web.access import configured_token
 from roadlake.web.address import FIRST_PORT, LOOPBACK, is_loopback, remember_url
-from roadlake.web.guard import Guard
-from roadlake.web.refusals import refusal, status_of
+from roadlake.web.app import create_app
 
 _PORTS_TO_TRY = 100
 _SHUTDOWN_S = 2
-
-_STATIC = Path(__file__).with_name("static")
-# A route that takes uploads sets its own `max_body_size`.
-_BODY_LIMIT_BYTES = 1 << 20
-
-
-def create_app(folder: Path) -> FastAPI:
-    project = ServedProject(folder)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        project.close()
-
-    # FastAPI's own documentation pages load their scripts from other hosts.
-    app = FastAPI(
-        title="roadlake",
-        version=version("roadlake"),
-        docs_url=None,
-        redoc_url=None,
-        lifespan=lifespan,
-        max_body_size=_BODY_LIMIT_BYTES,
-    )
-    app.state.project = project
-    app.add_middleware(Guard, token=configured_token(), own_token=project_token(project.current()))
-    app.add_exception_handler(RoadlakeError, _explain)
-    for part in (monitoring, speeds, speed_map, ngsi, herd):
-        app.include_router(part.router)
-    # The pages that people open. They load nothing from other hosts.
-    app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "map.html"))
-    app.get("/docs", include_in_schema=False)(lambda: FileResponse(_STATIC / "docs.html"))
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    return app
-
-
-def _explain(request: Request, error: Any) -> Response:
-    # Here it means that the project is not ready, as when it has no map.
-    status = 409 if isinstance(error, SettingsError) else status_of(error)
-    return refusal(request.scope["path"], status, str(error))
 
 
 @contextmanager

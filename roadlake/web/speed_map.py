@@ -1,4 +1,4 @@
-"""Routes behind the speed map's views. Times are milliseconds since 1970."""
+"""Routes behind the speed map's first view. Times are milliseconds since 1970."""
 
 import threading
 from functools import lru_cache
@@ -10,15 +10,9 @@ import pyarrow.compute as pc
 import shapely
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
-from roadlake.archive.index import tiling_of
-from roadlake.archive.reading import totals_by_tile
 from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
-from roadlake.errors import InputError
-from roadlake.maps.change.diff import UNCHANGED, MapDiff
 from roadlake.maps.graph import RoadGraph
-from roadlake.operations.promotion import pair_to_compare
 from roadlake.project import Project
-from roadlake.roads.base_maps import Maps
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile
@@ -26,7 +20,7 @@ from roadlake.traffic.stored import stored_profile
 from roadlake.traffic.timeline import quarters
 from roadlake.traffic.week import SLOT_MS, slots_of, zone_of
 from roadlake.web.access import OpenProject
-from roadlake.web.drawing import change_layer, name_layer, speed_layer
+from roadlake.web.drawing import name_layer, speed_layer
 from roadlake.web.vector_tiles import RoadShapes
 
 router = APIRouter(prefix="/map", tags=["speed map"])
@@ -41,9 +35,6 @@ _TILE_PIXELS = 512
 # A page asks for many tiles at once, and they all need the same things worked out.
 _working = threading.Lock()
 _shapes = lru_cache(3)(RoadShapes)
-
-_MOST_TILES = 5000
-_comparing = threading.Lock()
 
 
 @router.get("/state")
@@ -168,57 +159,3 @@ def _measured(model: TrafficModel, segment: int, period: Period) -> list[tuple[i
     starts, quarter = np.unique(starts, return_inverse=True)
     metres, seconds = (np.bincount(quarter, rows[name]) for name in ("distance_m", "duration_s"))
     return list(zip(starts.tolist(), (3.6 * metres / seconds).round(1).tolist(), strict=True))
-
-
-@router.get("/coverage")
-def coverage(project: OpenProject, layer: str) -> dict[str, Any]:
-    """GeoJSON of the tiles that hold a layer's records; coarser ones if they are too many.
-
-    A file whose records touch several tiles counts in each.
-    """
-    if (attribute := project.layer(layer).index.tile) is None:
-        raise InputError(f"The layer {layer} has no tile in its index.")
-    tiling = tiling_of(attribute)
-    features = [
-        {
-            "type": "Feature",
-            "geometry": shapely.box(*tiling.bounds(number)).__geo_interface__,
-            "properties": {"tile": str(tiling.label(number))} | totals,
-        }
-        for number, totals in totals_by_tile(project.layer(layer), _MOST_TILES).items()
-    ]
-    return {"type": "FeatureCollection", "features": features}
-
-
-@router.get("/changes")
-def changes(project: OpenProject) -> dict[str, Any]:
-    """The two maps that `roadlake map diff` would compare, and the kilometres that differ."""
-    project.result_sets.require_active()
-    old, new = pair_to_compare(project, [])
-    return {"old": old, "new": new, "kilometres": _diff(project.maps, old.id, new.id).kilometres}
-
-
-@router.get("/changes/{old}/{new}/{z}/{x}/{y}", response_class=Response)
-def change_tile(project: OpenProject, old: str, new: str, z: Zoom, x: Index, y: Index) -> Response:
-    """A vector tile of the new map's roads, and of the old map's where they differ."""
-    diff = _diff(project.maps, project.maps.find(old).id, project.maps.find(new).id)
-    before, after = (shapes_of(graph).in_tile(z, x, y) for graph in (diff.old, diff.new))
-    old_status = diff.old_status
-    (differing,) = (old_status[diff.old.road_first_segment[before.road]] != UNCHANGED).nonzero()
-    return as_tile(
-        change_layer("old", diff.old, before.take(differing), old_status),
-        change_layer("new", diff.new, after, diff.new_status),
-        name_layer(diff.new, after, z),
-    )
-
-
-def _diff(maps: Maps, old_id: str, new_id: str) -> MapDiff:
-    with _comparing:
-        return _worked_out(maps, old_id, new_id)
-
-
-@lru_cache(1)
-def _worked_out(maps: Maps, old_id: str, new_id: str) -> MapDiff:
-    diff = maps.diff(old_id, new_id)
-    _ = diff.kilometres
-    return diff

@@ -10,7 +10,7 @@ from roadlake.archive.progress import landing_is_due, stored_progress
 from roadlake.archive.schema import sources
 from roadlake.base.clock import iso_time, to_ms
 from roadlake.errors import ServiceError
-from roadlake.streams.kafka import embedded_broker
+from roadlake.streams.embedded import embedded_broker
 from tests.support.archive import (
     archive,
     assert_holds,

@@ -9,9 +9,10 @@ from roadlake.archive import landing
 from roadlake.archive.committing import commit, new_batch
 from roadlake.archive.expiry import expire
 from roadlake.archive.formats import read_table
+from roadlake.archive.repair import repair
 from roadlake.archive.rewriting import compact, entries_of, reindex
 from roadlake.archive.schema import positions
-from roadlake.archive.verify import repair, verify
+from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, to_ms
 from roadlake.lake.catalog.schema import files
 from roadlake.operations import erasure

@@ -20,8 +20,9 @@ from roadlake.base.fixes import FIXES
 from roadlake.errors import NotFoundError, SettingsError
 from roadlake.herd import versions
 from roadlake.herd.days import days_to_register
+from roadlake.herd.listing import latest_data
 from roadlake.herd.names import Names
-from roadlake.herd.registry import Question, Registry, latest_data
+from roadlake.herd.registry import Question, Registry
 from roadlake.herd.schema import herd_files, herd_formats, herd_lineage
 from roadlake.maps.segments import SEGMENTS
 from roadlake.operations.erasure import erase

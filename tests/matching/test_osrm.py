@@ -15,7 +15,7 @@ from roadlake.maps.osm import read_osm
 from roadlake.matching.engine import EngineError
 from roadlake.matching.matcher import match_traces
 from roadlake.matching.osrm.engine import check_server, osrm_engine
-from roadlake.matching.osrm.routes import OsrmStep, append_steps, chunks_of
+from roadlake.matching.osrm.steps import OsrmStep, append_steps, chunks_of
 from roadlake.matching.paths import piece_nodes
 from roadlake.settings.matching import MatchingSettings
 from tests.support import roads, truth

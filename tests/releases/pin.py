@@ -36,7 +36,7 @@ from confluent_kafka import Producer
 
 import roadlake
 from roadlake.codecs.gps_messages import to_records
-from roadlake.streams.kafka import embedded_broker
+from roadlake.streams.embedded import embedded_broker
 from roadlake_cli.main import app
 from tests.releases import readings
 from tests.releases.readings import ERASED

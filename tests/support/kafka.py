@@ -24,7 +24,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from roadlake.streams.kafka import embedded_broker
+from roadlake.streams.embedded import embedded_broker
 from tests.support import needs
 from tests.support.kafka_cluster import PASSWORD, Cluster, quiet, running_kafka
 from tests.support.order import uses_apache

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from roadlake.base.fixes import FIXES
-from roadlake.web import speed_map
+from roadlake.web import other_views
 from tests.support.projects import LAST_WEEK, import_fixes
 
 
@@ -17,9 +17,9 @@ def test_coverage_counts_records_by_tile_and_by_coarser_ones_when_they_are_many(
     import_fixes(project := new_project(), pa.Table.from_pylist(fixes, FIXES))
 
     def totals():
-        tiles = [each["properties"] for each in speed_map.coverage(project, "gps")["features"]]
+        tiles = [each["properties"] for each in other_views.coverage(project, "gps")["features"]]
         return {tile["tile"]: (tile["records"], tile["files"]) for tile in tiles}
 
     assert totals() == {"8/129/81": (2, 1), "8/130/81": (1, 1)}
-    monkeypatch.setattr(speed_map, "_MOST_TILES", 1)
+    monkeypatch.setattr(other_views, "_MOST_TILES", 1)
     assert totals() == {"6/32/20": (3, 2)}

@@ -1,26 +1,20 @@
-"""What the reader of each format yields, what those readers share, and how cells are read."""
+"""What the reader of each format yields, and the parts that those readers share."""
 
 import io
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-from roadlake.base.times import NUMBER
 
 MAX_COLUMNS = 2_000
 MAX_ROW_CHARACTERS = 1_000_000
 BATCH_ROWS = 200_000
 BATCH_CHARACTERS = 12_000_000
 _BATCH_CELLS = 4_000_000
-
-_PADDING = " \t\n\"'\u00a0\u202f\u200b\ufeff"
 
 
 class FileFault(Exception):
@@ -118,27 +112,3 @@ def json_objects(
 
 def flags(condition: pa.Array) -> NDArray[np.bool_]:
     return condition.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def as_text(column: pa.Array) -> pa.Array:
-    """Without padding, and null where empty. A column of lists or the like is all null."""
-    if isinstance(column.type, pa.UuidType):
-        ids = pc.dictionary_encode(column.storage)
-        spelled = pa.ExtensionArray.from_storage(column.type, ids.dictionary).to_pylist()
-        return pa.array(map(str, spelled), pa.string()).take(ids.indices)
-    try:
-        text = pc.utf8_trim(column.cast(pa.string()), _PADDING)
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return pa.nulls(len(column), pa.string())
-    return pc.if_else(pc.equal(text, ""), None, text)
-
-
-def as_numbers(column: pa.Array) -> NDArray[np.float64]:
-    """NaN where there is no number. No field reaches 1,000, so a comma is a decimal one."""
-    if not pa.types.is_boolean(column.type):
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    text = pc.utf8_rtrim(as_text(column), "° ")
-    text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
-    numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
-    return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.tracefiles.chunks import as_text, flags
+from roadlake.archive.tracefiles.cells import as_text
+from roadlake.archive.tracefiles.chunks import flags
 from roadlake.base.times import NO_ZONE, UNREADABLE, ParsedTimes, parse_times
 
 UNKNOWN_ORDER = "could have the day or the month first"

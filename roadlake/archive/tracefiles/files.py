@@ -27,9 +27,9 @@ from roadlake.archive.tracefiles.parquet import read_parquet
 from roadlake.archive.tracefiles.rows import FileRows, Layout, rows_of
 from roadlake.base.fixes import FIXES
 from roadlake.errors import InputError, MissingFileError
-from roadlake.lake.storage.base import folder_prefix
 from roadlake.lake.storage.choose import open_storage
 from roadlake.lake.storage.local import LocalStorage
+from roadlake.lake.storage.paths import folder_prefix
 from roadlake.settings.storage import S3Settings
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.tracefiles.chunks import Chunk, FileFault, as_numbers, as_text, flags
+from roadlake.archive.tracefiles.cells import as_numbers, as_text
+from roadlake.archive.tracefiles.chunks import Chunk, FileFault, flags
 from roadlake.archive.tracefiles.options import MPS_PER_SPEED_UNIT
 from roadlake.settings.base import suggestion
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from roadlake.archive.tracefiles.chunks import Chunk, FileFault, as_numbers, as_text, flags
+from roadlake.archive.tracefiles.cells import as_numbers, as_text
+from roadlake.archive.tracefiles.chunks import Chunk, FileFault, flags
 from roadlake.archive.tracefiles.dates import ROUNDED, UNKNOWN_ORDER, read_times, remedy_for
 from roadlake.archive.tracefiles.headers import says_utc, time_unit
 from roadlake.archive.tracefiles.options import MPS_PER_SPEED_UNIT

@@ -1,11 +1,9 @@
-"""What roadlake asks of a place that keeps files, and the paths that each accepts."""
+"""What roadlake asks of a place that keeps files."""
 
 from collections.abc import Iterator
 from typing import Protocol
 
 import pyarrow as pa
-
-from roadlake.errors import InputError
 
 
 class Storage(Protocol):
@@ -32,15 +30,3 @@ class Watchable(Storage, Protocol):
 
     def stamps(self, folder: str) -> Iterator[tuple[str, str]]:
         """Each whole file's path, and its size and version as text. No file is read."""
-
-
-def checked(path: str) -> str:
-    """Refuse a path that could leave the storage's root, or mean two things on two storages."""
-    if "\0" in path or any(part in ("", ".", "..") for part in path.split("/")):
-        raise InputError(f"{path!r} is not a path inside the storage; write it like gps/a.parquet.")
-    return path
-
-
-def folder_prefix(folder: str) -> str:
-    """What the paths below a folder start with. The empty folder is the root."""
-    return checked(folder.removesuffix("/")) + "/" if folder else ""

@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 
 from roadlake.errors import ServiceError
 from roadlake.lake.storage.s3 import S3Storage
-from roadlake.lake.storage.s3_client import code_of
+from roadlake.lake.storage.s3_errors import code_of
 
 _HAS_NONE = {"NoSuchLifecycleConfiguration", "NotImplemented", "501"}
 _SLOW_CLASSES = {"GLACIER", "DEEP_ARCHIVE"}

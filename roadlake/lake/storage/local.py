@@ -11,7 +11,7 @@ import pyarrow as pa
 from roadlake.base import locks
 from roadlake.base.retry import despite
 from roadlake.errors import MissingFileError, ServiceError
-from roadlake.lake.storage.base import checked, folder_prefix
+from roadlake.lake.storage.paths import checked, folder_prefix
 
 _DRAFT_SUFFIX = ".partial"
 _WRITE_ATTEMPTS = 100

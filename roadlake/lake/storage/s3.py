@@ -18,8 +18,8 @@ from botocore.exceptions import (
 
 from roadlake.base.retry import despite
 from roadlake.errors import MissingFileError, ServiceError
-from roadlake.lake.storage.base import checked, folder_prefix
-from roadlake.lake.storage.s3_client import code_of, explanation
+from roadlake.lake.storage.paths import checked, folder_prefix
+from roadlake.lake.storage.s3_errors import code_of, explanation
 
 # Opening fetches this much from a file's end: all of a small file, or Parquet's footer.
 TAIL_BYTES = 1 << 20

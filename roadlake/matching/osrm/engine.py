@@ -16,16 +16,10 @@ from roadlake.matching.engine import FAILED, EngineError, Routes, builtin_engine
 from roadlake.matching.kernels.anchors import PASSING_MS
 from roadlake.matching.kernels.records import OFF_ROAD, OUTLIER
 from roadlake.matching.osrm.lines import LineFinder
-from roadlake.matching.osrm.routes import (
-    MovedRoadError,
-    OsrmStep,
-    append_steps,
-    chunks_of,
-    routes_of,
-    steps_of,
-)
+from roadlake.matching.osrm.routes import MovedRoadError, routes_of
 from roadlake.matching.osrm.same_map import check_map, different_map
 from roadlake.matching.osrm.server import REQUESTS_AT_ONCE, OsrmServer
+from roadlake.matching.osrm.steps import OsrmStep, append_steps, chunks_of, steps_of
 from roadlake.settings.matching import MatchingSettings
 
 # OSRM looks three deviations far, and maps are off by more than a good receiver is.
