@@ -116,8 +116,8 @@ def _run(
         days = sets.days(active, period)
         _describe_days(context, project, new_set or active, period, describe)
         # Readers get the active set, so versions and checks are its own.
-        sightings = [(active.id, day.start, day.versions[stage]) for day in days]
-        version = hashlib.sha256(" ".join(f"{s}:{d}:{v}" for s, d, v in sightings).encode())
+        seen_days = [(active.id, day.start, day.versions[stage]) for day in days]
+        version = hashlib.sha256(" ".join(f"{s}:{d}:{v}" for s, d, v in seen_days).encode())
         metadata = {"windows_refreshed": done} if len(context.partition_keys) == 1 else {}
         yield dg.MaterializeResult(
             data_version=dg.DataVersion(version.hexdigest()[:16]), metadata=metadata
@@ -128,7 +128,7 @@ def _run(
             yield dg.Output(None, f"{asset}_{check.__name__}")  # Each check must have one.
         if not (new_set or instance.is_ephemeral):
             with project.lake.catalog.write() as tx:
-                report_of(project, instance, asset).mark(tx, sightings)
+                report_of(project, instance, asset).mark(tx, seen_days)
 
 
 def _check_recipe(context: Context, project: Project) -> None:

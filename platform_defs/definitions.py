@@ -90,7 +90,20 @@ def assemble(project: Project) -> Assembly:
 
 def shape_of(project: Project) -> object:
     """All that `assemble` builds on. When it changes, loaded definitions are out of date."""
-    return days_of(project).start, project.settings, _uses_apps(project)
+    settings = project.settings
+    chosen = (
+        bool(settings.postgis),
+        bool(settings.kafka),
+        settings.dagster.assets,
+        _uses_apps(project),
+    )
+    return (
+        days_of(project).start,
+        settings.layers,
+        settings.matching,
+        settings.alerts.silence,
+        chosen,
+    )
 
 
 def _uses_apps(project: Project) -> bool:

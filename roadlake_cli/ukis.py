@@ -93,7 +93,7 @@ def _dump(
 ) -> None:
     """Write a topic's features as a GeoJSON FeatureCollection, until Ctrl-C."""
     from roadlake.features.dump import dumping_to
-    from roadlake.streams.following import Follower, check_broker, follow
+    from roadlake.streams.following import TopicFollower, check_broker, follow
     from roadlake.streams.kafka import Kafka
 
     _start_logging(loglevel, logging.StreamHandler(sys.stderr))
@@ -103,7 +103,7 @@ def _dump(
     with _until_stopped() as is_stopped, ExitStack() as stack:
         out = sys.stdout.buffer if filename == "-" else stack.enter_context(_new_dump(filename))
         dump = stack.enter_context(dumping_to(out))
-        follower = Follower(kafka, topic, group_id, dump, uninterrupted=_stops_held)
+        follower = TopicFollower(kafka, topic, group_id, dump, uninterrupted=_stops_held)
         follow([follower], is_stopped)
     if follower and follower.uncommitted:
         left = follower.uncommitted.starts.items()
@@ -132,7 +132,7 @@ def _load(
     from roadlake.features.topic_tables import TopicTables
     from roadlake.settings.features import ConsumerSettings
     from roadlake.settings.project import read_settings
-    from roadlake.streams.following import Follower, check_broker, follow
+    from roadlake.streams.following import TopicFollower, check_broker, follow
     from roadlake.streams.kafka import Kafka
 
     if not cfg_file.is_file():
@@ -153,7 +153,7 @@ def _load(
         for topic, handlers in settings.topics.items():
             tables = stack.enter_context(closing(TopicTables(dsn, given.group_id, topic, handlers)))
             idle_s = given.resubscription_interval_seconds
-            followers.append(Follower(kafka, topic, given.group_id, tables, idle_s))
+            followers.append(TopicFollower(kafka, topic, given.group_id, tables, idle_s))
         check_broker(kafka)
         log.info("Starting to consume")
         follow(followers, is_stopped)

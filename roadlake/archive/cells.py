@@ -14,8 +14,8 @@ from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 
 #: Who follows the cells' changes: Dagster, the manifests or compaction.
-Follower = Literal["reported", "described", "compacted"]
-_SHOWING: tuple[Follower, ...] = "reported", "described"
+CellFollower = Literal["reported", "described", "compacted"]
+_SHOWING: tuple[CellFollower, ...] = "reported", "described"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Cell:
         return sum(file.size for file in self.files)
 
 
-def changed_cells(layer: Layer, follower: Follower | None, days: Period) -> list[tuple[int, str]]:
+def changed_cells(
+    layer: Layer, follower: CellFollower | None, days: Period
+) -> list[tuple[int, str]]:
     """The day and tile of each cell that changed since the follower saw it, newest first.
 
     With no follower, that is every cell.
@@ -82,7 +84,7 @@ def read_cell(layer: Layer, day: int, tile: str) -> Cell:
     return Cell(day, tile, cell.version if cell else 0, cell.changes if cell else 0, listed)
 
 
-def mark_seen(layer: Layer, follower: Follower, seen: Iterable[Cell]) -> None:
+def mark_seen(layer: Layer, follower: CellFollower, seen: Iterable[Cell]) -> None:
     """Stores what was seen even if that is older, so a slow writer's stale work is done again."""
     with layer.lake.catalog.write() as tx:
         for cell in seen:

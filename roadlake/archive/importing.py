@@ -145,5 +145,5 @@ class FileImport:
         if self._ours_in(file) < file.rows:
             table = read_checked(self.layer.lake, file)
             others = table.filter(pc.not_equal(table["_source"], self.source.source))
-            contents.append((others, entries_of(self.layer, file.id)))
+            contents.append((others, entries_of(self.layer, file)))
         return replace_file(self.layer, file, contents, removes=True)

@@ -53,7 +53,7 @@ def repair(
 def _remove_repeats(layer: Layer, repaired: Repaired) -> None:
     for file, is_repeat in stored_repeats(layer.lake, layer.name):
         rest = read_checked(layer.lake, file).filter(~is_repeat)
-        contents = [(rest, entries_of(layer, file.id))] if len(rest) else []
+        contents = [(rest, entries_of(layer, file))] if len(rest) else []
         replace_file(layer, file, contents, removes=True)
         repaired.removed += int(is_repeat.sum())
 

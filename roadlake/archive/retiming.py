@@ -38,7 +38,7 @@ def index_each_time(layer: Layer) -> int:
 
 def _index_again(layer: Layer, file: sa.Row) -> list[str] | None:
     table = read_checked(layer.lake, file)
-    before: list[dict[str, Any]] = entries_of(layer, file.id)
+    before: list[dict[str, Any]] = entries_of(layer, file)
     faults: dict[int, str] = {}
     groups = layer.index.group(table, *layer.plausible_times(file.archived_at), faults)
     contents = [(group.table, list(map(layer.index.entry, group.keys))) for group in groups]

@@ -23,7 +23,7 @@ from roadlake.base.failures import Failures
 from roadlake.base.fixes import FIXES
 from roadlake.base.retry import despite_conflicts
 from roadlake.codecs.schemas import merge_tables
-from roadlake.errors import ConflictError
+from roadlake.errors import ConflictError, DamagedFileError
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.streams.records import RAW
@@ -70,10 +70,16 @@ def replay_quarantine(layer: Layer) -> Landed:
     return _place_again(layer, layer.live_files("quarantine"))
 
 
-def entries_of(layer: Layer, file_id: str) -> list[dict[str, object]]:
+def entries_of(layer: Layer, file: sa.Row) -> list[dict[str, object]]:
+    """Only a quarantine file has none."""
     values = [c for c in index_entries.c if c.name not in ("file_id", "number", "layer")]
-    ours = sa.select(*values).filter_by(file_id=file_id).order_by(index_entries.c.number)
-    return [entry._asdict() for entry in layer.lake.catalog.rows(ours)]
+    ours = sa.select(*values).filter_by(file_id=file.id).order_by(index_entries.c.number)
+    entries = [entry._asdict() for entry in layer.lake.catalog.rows(ours)]
+    if file.kind == "records" and not entries:
+        if layer.lake.catalog.rows(layer.live_files("records").filter_by(id=file.id)):
+            raise DamagedFileError(layer.lake.storage.uri(file.path), "the index lacks it")
+        raise ConflictError("Another writer replaced the file first.")
+    return entries
 
 
 def _merge_alike(layer: Layer, found: Sequence[sa.Row], failures: Failures) -> int:
@@ -88,9 +94,9 @@ def _merge_alike(layer: Layer, found: Sequence[sa.Row], failures: Failures) -> i
             portion, tables = failures.read_sound(listed, partial(read_checked, layer.lake))
             if len(portion) < 2 or len(merged := merge_tables(tables)) == len(portion):
                 continue
-            entries = entries_of(layer, portion[0].id)
             batch = new_batch(layer, effect="layout", **_replacing(portion))
             with suppress(ConflictError):  # Whoever won has changed the cell, so it stays due.
+                entries = entries_of(layer, portion[0])
                 commit(layer, batch, [(t.sort_by(_IN_STREAM_ORDER), entries) for t in merged])
                 saved += len(portion) - len(merged)
                 log.info("%s: merged %d files into %d", layer.name, len(portion), len(merged))

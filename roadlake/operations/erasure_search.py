@@ -18,8 +18,6 @@ from roadlake.archive.replacing import replace_each
 from roadlake.archive.rewriting import entries_of
 from roadlake.base.failures import Failures
 from roadlake.errors import (
-    ConflictError,
-    DamagedFileError,
     InputError,
     MissingFileError,
     RoadlakeError,
@@ -175,13 +173,8 @@ class ErasureSearch:
             return None
         if file.kind in ARCHIVED:
             layer = self._layer(file.owner)
-            entries = entries_of(layer, file.id)
-            if file.kind == "records" and not entries:
-                if lake.catalog.rows(files.select().filter_by(id=file.id).where(is_live)):
-                    raise DamagedFileError(lake.storage.uri(file.path), "the index lacks it")
-                raise ConflictError("Another writer replaced the file first.")
             # Every commit leaves erased vehicles out.
-            return replace_file(layer, file, [(table, entries)])
+            return replace_file(layer, file, [(table, entries_of(layer, file))])
         others = np.delete(np.arange(len(table)), list(set().union(*hits.values())))
         for result_set in self.project.result_sets.all():
             if result_set.id == file.owner:

@@ -17,7 +17,7 @@ _AWAITED_MS = 7 * DAY_MS
 _active = sa.select(result_sets.c.id).where(result_sets.c.active).scalar_subquery()
 
 #: A result set, a day's start, and the number that the follower goes by.
-Sighting = tuple[str, int, int]
+SeenDay = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Follower:
         found = sa.select(days.c.start).where(days.c.result_set == _active, ~has_seen)
         return self.catalog.values(found.order_by(days.c.start.desc()))
 
-    def mark(self, tx: sa.Connection, sightings: Iterable[Sighting]) -> None:
+    def mark(self, tx: sa.Connection, seen_days: Iterable[SeenDay]) -> None:
         """Also when that is older than its last one, so that a slow run's work is done again."""
-        for set_id, day, version in sightings:
+        for set_id, day, version in seen_days:
             ours = {"follower": self.name, "day": day}
             tx.execute(seen.delete().filter_by(**ours))
             saw = {"result_set": set_id, "version": version, "at": self.catalog.now_ms()}

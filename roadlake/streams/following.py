@@ -41,7 +41,7 @@ class Sink(Protocol):
 
 
 @dataclass
-class Follower:
+class TopicFollower:
     kafka: Kafka
     topic: str
     group: str
@@ -117,7 +117,7 @@ def check_broker(kafka: Kafka) -> None:
         admin.list_topics(timeout=TIMEOUT_S)
 
 
-def follow(followers: list[Follower], is_stopped: Callable[[], bool]) -> None:
+def follow(followers: list[TopicFollower], is_stopped: Callable[[], bool]) -> None:
     """A topic whose broker or database fails is tried again, ever less often."""
     failures, not_before = [0] * len(followers), [0.0] * len(followers)
     try:

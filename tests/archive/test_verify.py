@@ -194,7 +194,7 @@ def test_a_catalog_that_disagrees_with_its_files_is_found_out(streaming, broker,
     with project.lake.catalog.read() as tx:
         file = tx.execute(layer.live_files("records")).one()
     if harm == "doubled":
-        content = read_table(project.lake, file.path), entries_of(layer, file.id)
+        content = read_table(project.lake, file.path), entries_of(layer, file)
         with patch("roadlake.archive.batch._balance"):
             commit(layer, new_batch(layer), [content])
     elif harm == "forgotten":

@@ -20,7 +20,7 @@ from roadlake.errors import ConflictError, ServiceError
 from roadlake.features.dump import dumping_to
 from roadlake.features.topic_tables import TopicTables
 from roadlake.settings.features import HandlerSettings
-from roadlake.streams.following import Follower
+from roadlake.streams.following import TopicFollower
 from roadlake.streams.kafka import Kafka
 from tests.support import needs
 from tests.support.archive import eventually
@@ -36,7 +36,7 @@ from tests.support.relay import LOST
 def following(broker, topic, url):
     with (
         closing(TopicTables(url, "group", topic, [HandlerSettings(table_name="t")])) as tables,
-        closing(Follower(Kafka(broker.settings), topic, "group", tables)) as follower,
+        closing(TopicFollower(Kafka(broker.settings), topic, "group", tables)) as follower,
     ):
         yield follower
 
@@ -335,7 +335,7 @@ def dump_once(broker, topic):
     out = io.BytesIO()
     with (
         dumping_to(out) as dump,
-        closing(Follower(Kafka(broker.settings), topic, topic, dump)) as follower,
+        closing(TopicFollower(Kafka(broker.settings), topic, topic, dump)) as follower,
     ):
         eventually(follower.catch_up)
     return [feature["properties"]["id"] for feature in json.loads(out.getvalue())["features"]]
