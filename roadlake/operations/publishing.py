@@ -19,7 +19,7 @@ from roadlake.errors import ServiceError
 from roadlake.lake.catalog.database import set_fact
 from roadlake.project import Project
 from roadlake.roads.result_sets import ResultSet
-from roadlake.traffic.stored import stored_profile
+from roadlake.traffic.stored import profile_id
 
 EXPORTS, CURRENT, ABOUT = "exports", "current", "about.json"
 MINUTES_AHEAD = (0, 15, 30, 45, 60)
@@ -105,7 +105,7 @@ def export_folder(project: Project, result_set: ResultSet) -> Path:
 
 def has_speeds(project: Project, result_set: ResultSet) -> bool:
     """Whether it has a profile to hand out, or files from one that it had."""
-    is_trained = stored_profile(project.result_sets, result_set).id is not None
+    is_trained = profile_id(project.result_sets, result_set) is not None
     return is_trained or export_folder(project, result_set).exists()
 
 
@@ -133,7 +133,7 @@ def has_aged(project: Project, result_set: ResultSet) -> bool:
 
 
 def _inputs(project: Project, result_set: ResultSet) -> str:
-    profile = stored_profile(project.result_sets, result_set).id
+    profile = profile_id(project.result_sets, result_set)
     described = f"{profile} {project.settings.traffic.exports}"
     return hashlib.sha256(described.encode()).hexdigest()[:16]
 

@@ -1,5 +1,6 @@
 """A result set's profile in the catalog, and the days that it lacks. Light enough for sensors."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 
 from roadlake.base.clock import ALWAYS
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import is_live
+from roadlake.lake.files import live_files
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic.schema import profile_files
@@ -55,15 +56,25 @@ def recipe_of(settings: TrafficSettings) -> str:
     return f"{FORMAT_VERSION} {settings.timezone or 'local'}"
 
 
-def find_profile(tx: sa.Connection, result_set: ResultSet) -> StoredProfile:
-    found = sa.select(*files.c["id", "path", "kind", "rows", "checksum"], profile_files)
-    found = found.join_from(profile_files, files, files.c.id == profile_files.c.file_id)
-    return StoredProfile(list(tx.execute(found.where(files.c.owner == result_set.id, is_live))))
+def find_profile(
+    tx: sa.Connection, result_set: ResultSet, kinds: Collection[str] = (DAY, TALLIES, ROADS)
+) -> StoredProfile:
+    found = live_files(result_set.id, *kinds).join(
+        profile_files, files.c.id == profile_files.c.file_id
+    )
+    columns = *files.c["id", "path", "kind", "rows", "checksum"], profile_files
+    return StoredProfile(list(tx.execute(found.with_only_columns(*columns))))
 
 
 def stored_profile(sets: ResultSets, result_set: ResultSet) -> StoredProfile:
     with sets.lake.catalog.read() as tx:
         return find_profile(tx, result_set)
+
+
+def profile_id(sets: ResultSets, result_set: ResultSet) -> str | None:
+    """Reads none of its days."""
+    with sets.lake.catalog.read() as tx:
+        return find_profile(tx, result_set, [ROADS]).id
 
 
 def measured_days(sets: ResultSets, result_set: ResultSet, newest: int) -> dict[int, DayState]:

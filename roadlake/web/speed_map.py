@@ -16,7 +16,7 @@ from roadlake.project import Project
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile
-from roadlake.traffic.stored import stored_profile
+from roadlake.traffic.stored import profile_id
 from roadlake.traffic.timeline import quarters
 from roadlake.traffic.week import SLOT_MS, slots_of, zone_of
 from roadlake.web.access import OpenProject
@@ -125,7 +125,7 @@ def _version(project: Project, model: TrafficModel, period: Period) -> str:
     sets, ours = project.result_sets, model.result_set
     days = sets.days(ours, Period(period.start - DAY_MS + 1, period.end))
     measured = sum(day.versions["measured"] for day in days)
-    return f"{ours.id}-{measured}-{stored_profile(sets, ours).id}"
+    return f"{ours.id}-{measured}-{profile_id(sets, ours)}"
 
 
 def _forecast(project: Project, model: TrafficModel, time: int) -> Forecast:

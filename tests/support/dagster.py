@@ -47,7 +47,7 @@ class Daemon:
 
     def execute(self, job, run_config=None, **what):
         definition = self.repository.get_job(job)
-        run_config = _SILENT | (run_config or {})
+        run_config = (run_config or {}) | _SILENT
         return definition.execute_in_process(
             run_config, self.instance, raise_on_error=False, **what
         )
