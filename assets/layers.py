@@ -109,7 +109,7 @@ def cell_assets(
         with roadlake.open() as project:
             layer = project.layer(name)
             if not instance.is_ephemeral:
-                report_to(layer.lake, instance_id(instance))
+                report_to(layer.lake, instance_id(instance), span_of(days).start)
             unreported, undescribed = waiting_cells(layer, days, instance, at_once)
             add_tiles(instance, name, {tile for _, tile in unreported + undescribed})
             if asked:

@@ -116,7 +116,7 @@ def _run(
         days = sets.days(active, period)
         _describe_days(context, project, new_set or active, period, describe)
         # Readers get the active set, so versions and checks are its own.
-        seen_days = [(active.id, day.start, day.versions[stage]) for day in days]
+        seen_days = [day.seen(day.versions[stage]) for day in days]
         version = hashlib.sha256(" ".join(f"{s}:{d}:{v}" for s, d, v in seen_days).encode())
         metadata = {"windows_refreshed": done} if len(context.partition_keys) == 1 else {}
         yield dg.MaterializeResult(

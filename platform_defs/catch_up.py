@@ -78,7 +78,11 @@ class CatchUp:
             run = work.run
             run["run_config"] |= _SILENT_CONSOLE
             run["tags"][ALIVE_TAG] = "its start"
-            result = self._jobs.get_job(work.job).execute_in_process(instance=self.instance, **run)
+            # Raising would end the run, and one of the user's assets must not hold up another.
+            run |= {"instance": self.instance, "raise_on_error": not work.is_users}
+            result = self._jobs.get_job(work.job).execute_in_process(**run)
+            if not result.success:
+                raise RoadlakeError("\n".join(map(_explained, result.get_step_failure_events())))
             self._failed.remove(work)
             self.done.add(work)
             for check in result.get_asset_check_evaluations():
@@ -95,5 +99,14 @@ class CatchUp:
         except RoadlakeError as error:
             if str(error) not in self.problems:
                 self.problems.append(str(error))
-        except Exception as error:  # Such as a user's asset's. It is raised after the other work.
+        except Exception as error:  # It is raised after the other work.
             self._crashes.append(error)
+
+
+def _explained(failure: dg.DagsterEvent) -> str:
+    error = failure.step_failure_data.error
+    cause = (error.cause or error).message.strip() if error else ""
+    return (
+        f"Your asset {failure.step_key} failed: {cause}\n"
+        "It is not up to date. The Dagster UI has its log, and the next run tries it again."
+    )

@@ -12,7 +12,7 @@ from platform_defs.assets.features import features_asset
 from platform_defs.assets.herd import names_of, road_manifests_asset
 from platform_defs.assets.layers import cell_assets, landing_asset
 from platform_defs.assets.maps import base_map, map_comparison
-from platform_defs.assets.own import load_own_assets
+from platform_defs.assets.own import PROGRESS, load_own_assets, progress_resource
 from platform_defs.assets.partitions import days_of
 from platform_defs.assets.profiles import postgis_traffic, speed_exports, speed_profiles
 from platform_defs.assets.roads import day_assets
@@ -46,6 +46,7 @@ class Assembly:
     days: dg.DailyPartitionsDefinition
     assets: list[dg.AssetsDefinition] = field(default_factory=list)
     jobs: list[Any] = field(default_factory=lambda: [upkeep])
+    resources: dict[str, dg.ResourceDefinition] = field(default_factory=dict)
     #: `roadlake run` asks them in this order.
     watches: list[Watch] = field(default_factory=list)
 
@@ -60,12 +61,13 @@ class Assembly:
         return job
 
     def definitions(self, s3: "S3Resource | None" = None) -> dg.Definitions:
+        project = ProjectResource(folder=str(self.project.folder), s3=s3)
         return dg.Definitions(
             assets=self.assets,
             jobs=self.jobs,
             sensors=[*(as_sensor(watch) for watch in self.watches if not watch.cron), alerts],
             schedules=[as_schedule(watch) for watch in self.watches if watch.cron],
-            resources={"roadlake": ProjectResource(folder=str(self.project.folder), s3=s3)},
+            resources={"roadlake": project, **self.resources},
         )
 
 
@@ -149,6 +151,7 @@ def _add_roads(whole: Assembly) -> None:
     whole.watches.append(herd_watch(register, days))
     if own := load_own_assets(project, days):
         job = whole.job("own_assets", "Bring your own assets up to date.", *own)
+        whole.resources[PROGRESS] = progress_resource(own)
         whole.watches.append(own_assets_watch(job, own, days))
 
 

@@ -1,4 +1,4 @@
-"""Delete Dagster's old runs and their events, which it would keep for ever."""
+"""Delete our old runs and their events, which Dagster would keep for ever."""
 
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -7,6 +7,8 @@ from pathlib import Path
 import dagster as dg
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+
+from platform_defs.resources.sign_of_life import is_ours
 
 _PRUNED_UNTIL = "roadlake/pruned_until"
 # Far above an hour's runs, also with many shards.
@@ -27,7 +29,7 @@ def prune_runs(instance: dg.DagsterInstance, keep: timedelta) -> int:
     records = instance.get_run_records(of_age, limit=_RUNS_AT_ONCE, ascending=True)
     pruned = 0
     for run in (record.dagster_run for record in records):
-        if run.is_finished and not _holds_a_status(instance, run):
+        if is_ours(run) and run.is_finished and not _holds_a_status(instance, run):
             _delete(instance, run.run_id)
             pruned += 1
     if records:

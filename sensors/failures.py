@@ -5,16 +5,19 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
+from platform_defs.resources.sign_of_life import is_ours
+
 _LATELY = timedelta(minutes=10)
 _RUNS_READ = 50
 
 
 def recent_failures(instance: dg.DagsterInstance) -> dict[str, dg.DagsterRun]:
-    """Each job's newest run that failed in the last minutes."""
+    """Each of our jobs' newest run that failed in the last minutes."""
     lately = dg.RunsFilter(
         statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.now(UTC) - _LATELY
     )
-    return {run.job_name: run for run in reversed(instance.get_runs(lately, limit=_RUNS_READ))}
+    runs = instance.get_runs(lately, limit=_RUNS_READ)
+    return {run.job_name: run for run in reversed(runs) if is_ours(run)}
 
 
 def has_recovered(instance: dg.DagsterInstance, failed: dg.DagsterRun) -> bool:

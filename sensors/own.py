@@ -38,7 +38,9 @@ def own_assets_watch(
                 for day in follower_of(project, now.instance, key).behind():
                     behind[day] |= {key} if each.can_subset else set(each.keys)
         period = Period(min(behind, default=0), max(behind, default=0) + DAY_MS)
-        versions = {day.start: day.versions["matched"] for day in sets.days(active, period)}
+        versions = {
+            day.start: day.seen(day.versions["matched"]) for day in sets.days(active, period)
+        }
         ready = versions.keys() - report_of(project, now.instance, awaited).behind()
         alike: dict[tuple[str, tuple[dg.AssetKey, ...]], list[int]] = defaultdict(list)
         for day in sorted(behind.keys() & ready, reverse=True):
@@ -46,13 +48,14 @@ def own_assets_watch(
                 alike[lane_of(now, day), tuple(sorted(behind[day]))].append(day)
         for (lane, keys), starts in alike.items():
             for run in in_runs(starts, most):
-                seen = json.dumps([[active.id, day, versions[day]] for day in run])
+                seen = json.dumps([versions[day] for day in run])
                 yield Work(
                     job.name,
                     f"own {lane}",
                     tuple(run),
                     keys,
                     tags=((VERSIONS_TAG, seen),),
+                    is_users=True,
                     on_worker=now.has_workers and bool(project.settings.postgis),
                 )
 

@@ -42,6 +42,8 @@ class Work:
     #: `roadlake run` does other work once, since a live topic would keep it going for ever.
     until_done: bool = False
     on_worker: bool = False
+    #: Its steps are the user's own.
+    is_users: bool = False
 
     @property
     def name(self) -> str:

@@ -64,13 +64,13 @@ def reports_to(lake: Lake, listener: str) -> bool:
     return lake.catalog.fact("listener") == listener
 
 
-def report_to(lake: Lake, listener: str) -> None:
-    """Name who is told of changed cells. A new listener is told of all of them."""
+def report_to(lake: Lake, listener: str, since: int) -> None:
+    """Name who is told of changed cells. A new listener is told of all from that day on."""
     if reports_to(lake, listener):
         return
     with lake.catalog.write() as tx:
         set_fact(tx, "listener", listener)
-        tx.execute(cells.update().values(reported=0))
+        tx.execute(cells.update().where(cells.c.day >= since).values(reported=0))
 
 
 def read_cell(layer: Layer, day: int, tile: str) -> Cell:

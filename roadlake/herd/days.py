@@ -72,7 +72,7 @@ class DayRegistrar:
                 content = Content(name, "PARQUET", file_ids[kind], schemas[kind], parents)
                 version = registrar.follow(Partition(dataset, value), content)
                 registered += (inputs := [version] if version else [])
-            _follower(self.sets).mark(tx, [(self.result_set.id, day, found[0].changes)])
+            _follower(self.sets).mark(tx, [found[0].seen(found[0].changes)])
         return registered
 
     def _cells_read(self, registrar: Registrar, day: int) -> list[Version]:

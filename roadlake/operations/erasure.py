@@ -169,6 +169,8 @@ def _erase_features(
 
 def _out_of_reach(search: ErasureSearch) -> list[str]:
     project, named = search.project, list(OUT_OF_REACH)
+    if project.settings.dagster.assets:
+        named.append("what your own assets wrote, until they have run again for those days")
     for layer in project.layers:
         with suppress(RoadlakeError):  # Then it is named as unfinished, if it has any files.
             if not layer.codec.vehicle_field:

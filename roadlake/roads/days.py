@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS, Period
-from roadlake.roads.schema import days, results, windows, within
+from roadlake.roads.followers import SeenDay
+from roadlake.roads.schema import days, results, seen, windows, within
 from roadlake.roads.stages import STAGES, Stage
 
 TOO_LATE = (
@@ -28,6 +29,10 @@ class Day:
     totals: Counter[str]
     #: Fixes that came after their window was sealed.
     too_late: int
+    is_empty: bool
+
+    def seen(self, version: int) -> SeenDay:
+        return self.result_set, self.start, 0 if self.is_empty else version
 
 
 def read_days(
@@ -45,6 +50,7 @@ def read_days(
             row.changes,
             Counter(row.totals),
             row.too_late,
+            row.is_empty,
         )
         for row in tx.execute(found.order_by(days.c.start.desc()))
     ]
@@ -94,9 +100,14 @@ def tally(tx: sa.Connection, set_id: str, starts: Iterable[int], now_ms: int) ->
 
 
 def take_over_days(tx: sa.Connection, old_id: str, new_id: str, now_ms: int) -> None:
-    """A day that only the old set has must be followed too: it is empty from now on."""
+    """A day that was seen, and that only the old set has, is empty from now on."""
     old, new = (sa.select(days.c.start).filter_by(result_set=id) for id in (old_id, new_id))
-    tally(tx, new_id, tx.scalars(old.except_(new)).all(), now_ms)
+    tally(
+        tx,
+        new_id,
+        tx.scalars(old.where(days.c.start.in_(sa.select(seen.c.day))).except_(new)).all(),
+        now_ms,
+    )
     late = days.c.start.in_(old.where((days.c.too_late != 0) | days.c.uncounted))
     tx.execute(days.update().filter_by(result_set=new_id).where(late).values(uncounted=True))
 

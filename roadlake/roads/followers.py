@@ -10,13 +10,15 @@ from roadlake.base.clock import DAY_MS
 from roadlake.lake.catalog.database import Catalog, in_chunks
 from roadlake.roads.schema import days, result_sets, seen
 
-#: Starts the names of followers that show figures, also those of a set that is not active.
-REPORTS = "report"
+#: How names begin: of followers that show figures, also of a set that is not active, and of
+#: users' assets, which may read any layer.
+REPORTS, ASSETS = "report", "asset"
+_FORGOTTEN, _BEGUN = -1, -2
 # A follower that has been away for this long no longer keeps an emptied day on show.
 _AWAITED_MS = 7 * DAY_MS
 _active = sa.select(result_sets.c.id).where(result_sets.c.active).scalar_subquery()
 
-#: A result set, a day's start, and the number that the follower goes by.
+#: A result set, a day's start, and its version. That of an empty day is 0, like one never seen.
 SeenDay = tuple[str, int, int]
 
 
@@ -29,11 +31,14 @@ class Follower:
 
     def behind(self, pause_ms: int = 0) -> list[int]:
         """The active set's days that differ from what it saw, but for those seen lately."""
-        same = (seen.c.result_set == days.c.result_set) & (seen.c.version == days.c[self.goes_by])
+        ours = (seen.c.day == days.c.start) & (seen.c.follower == self.name)
+        other = (seen.c.result_set != days.c.result_set) | (seen.c.version != days.c[self.goes_by])
+        differs = other | days.c.is_empty
         if pause_ms:
-            same |= seen.c.at > self.catalog.now_ms() - pause_ms
-        has_seen = sa.exists().where(seen.c.follower == self.name, seen.c.day == days.c.start, same)
-        found = sa.select(days.c.start).where(days.c.result_set == _active, ~has_seen)
+            differs &= seen.c.at <= self.catalog.now_ms() - pause_ms
+        is_new = seen.c.day.is_(None) & ~days.c.is_empty
+        found = sa.select(days.c.start).outerjoin(seen, ours).where(days.c.result_set == _active)
+        found = found.where(is_new | (seen.c.day.is_not(None) & differs))
         return self.catalog.values(found.order_by(days.c.start.desc()))
 
     def mark(self, tx: sa.Connection, seen_days: Iterable[SeenDay]) -> None:
@@ -41,24 +46,32 @@ class Follower:
         for set_id, day, version in seen_days:
             ours = {"follower": self.name, "day": day}
             tx.execute(seen.delete().filter_by(**ours))
-            saw = {"result_set": set_id, "version": version, "at": self.catalog.now_ms()}
-            tx.execute(seen.insert(), ours | saw | {"goes_by": self.goes_by})
+            if version:
+                saw = {"result_set": set_id, "version": version, "at": self.catalog.now_ms()}
+                tx.execute(seen.insert(), ours | saw)
+
+    def begin(self, tx: sa.Connection, seen_days: list[SeenDay]) -> None:
+        """For work that can be left half done: until `finish`, it is behind on these days."""
+        self.mark(tx, [(set_id, day, _BEGUN) for set_id, day, _ in seen_days])
+
+    def finish(self, tx: sa.Connection, seen_days: list[SeenDay]) -> None:
+        """A day that it was told to forget meanwhile stays behind."""
+        begun = sa.select(seen.c.day).filter_by(follower=self.name, version=_BEGUN)
+        starts = set(tx.scalars(begun.where(seen.c.day.in_([day for _, day, _ in seen_days]))))
+        self.mark(tx, [each for each in seen_days if each[1] in starts])
 
 
-def forget(tx: sa.Connection, name_start: str, starts: list[int]) -> None:
+def forget(tx: sa.Connection, name_start: str, starts: Iterable[int]) -> None:
     """Make followers look at these days again, at once."""
     theirs = seen.update().where(seen.c.follower.startswith(name_start, autoescape=True))
-    for chunk in in_chunks(starts):
-        tx.execute(theirs.where(seen.c.day.in_(chunk)).values(version=-1, at=0))
+    for chunk in in_chunks(sorted(starts)):
+        tx.execute(theirs.where(seen.c.day.in_(chunk)).values(version=_FORGOTTEN, at=0))
 
 
 def first_day_of_interest(tx: sa.Connection, now_ms: int) -> int | None:
     """The oldest that has results, or has lost them without every follower having heard."""
-    current = sa.case((seen.c.goes_by == "changes", days.c.changes), else_=days.c.matched)
-    unheard = sa.exists().where(
-        seen.c.day == days.c.start,
-        (seen.c.version != current) | (seen.c.result_set != days.c.result_set),
+    unheard = (days.c.changes > now_ms - _AWAITED_MS) & sa.exists().where(
+        seen.c.day == days.c.start
     )
-    wanted = ~days.c.is_empty | ((days.c.changes > now_ms - _AWAITED_MS) & unheard)
-    found = sa.select(days.c.start).where(days.c.result_set == _active, wanted)
+    found = sa.select(days.c.start).where(days.c.result_set == _active, ~days.c.is_empty | unheard)
     return tx.scalar(found.order_by(days.c.start).limit(1))

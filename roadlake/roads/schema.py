@@ -104,13 +104,12 @@ days = Table(
     Column("uncounted", Boolean, nullable=False, default=False),
 )
 
-# What a follower last saw of a day: the column `goes_by` of that set's row.
+# What a follower last saw of a day. It has no row for a day that it knows to be empty.
 seen = Table(
     "roadlake_seen",
     metadata,
     Column("day", BigInteger, primary_key=True),
     Column("follower", Text, primary_key=True),
-    Column("goes_by", Text, nullable=False),
     Column("result_set", Text, nullable=False),
     Column("version", BigInteger, nullable=False),
     Column("at", BigInteger, nullable=False),

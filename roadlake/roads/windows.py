@@ -11,6 +11,7 @@ from roadlake.base.clock import DAY_MS, MINUTE_MS, Period
 from roadlake.base.retry import backoff_s
 from roadlake.lake.catalog.database import in_chunks, insert_rows, set_fact
 from roadlake.roads.days import tally
+from roadlake.roads.followers import ASSETS, forget
 from roadlake.roads.schema import days, result_sets, results, unfinished, windows, within
 from roadlake.roads.stages import STAGE_INPUTS, Stage
 
@@ -29,6 +30,8 @@ def follow_archive(tx: sa.Connection, event: object) -> None:
     if isinstance(event, RecordsChanged):
         for result_set in _sets_on(tx, event.layer):
             (_seal if event.expired else _reopen)(tx, result_set, event)
+        if not event.expired:  # What users made of records that were erased must go too.
+            forget(tx, ASSETS, {day for day, _ in event.shrunk_cells})
     elif isinstance(event, CatalogRebuilt):
         # PostGIS may show results that this catalog has never heard of, or a later map.
         tx.execute(windows.update().values(loaded=0).where(windows.c.loaded != windows.c.measured))

@@ -23,8 +23,9 @@ _MESSAGES = {
     "features": lambda number: message(id=number),
     "counts": lambda number: json.dumps({"id": number}).encode(),
 }
-# It must soon give up on a frozen broker.
-_BRISK = {"request.timeout.ms": 3000, "socket.timeout.ms": 3000}
+# It must soon give up on a frozen broker. With several requests under way it may then send
+# records twice, idempotent as it is, and readers would be blamed.
+_BRISK = {"request.timeout.ms": 3000, "socket.timeout.ms": 3000, "max.in.flight": 1}
 
 
 class Feed:

@@ -5,6 +5,10 @@ from datetime import timedelta
 import dagster as dg
 
 from platform_defs.definitions import build_definitions, shape_of
+from platform_defs.instance import open_instance
+from platform_defs.pruning import prune_runs
+from platform_defs.sensors.failures import recent_failures
+from platform_defs.sensors.watch import LANE_TAG
 from roadlake.apps.ngsi.store import EntityStore
 
 
@@ -59,3 +63,13 @@ def test_streamed_assets_have_freshness_and_tables_have_columns(new_project):
     for name, rows in {"matched_traces": project.matches, "road_speeds": project.speeds}.items():
         columns = specs[name].metadata["dagster/column_schema"].columns
         assert [column.name for column in columns] == rows.read().to_arrow().column_names
+
+
+def test_a_teams_own_runs_are_neither_deleted_nor_reported(new_project):
+    with open_instance(new_project()) as instance:
+        for job, tags in {"payroll": {}, "land_gps": {LANE_TAG: "land_gps"}}.items():
+            instance.add_run(dg.DagsterRun(job, status=dg.DagsterRunStatus.FAILURE, tags=tags))
+
+        assert list(recent_failures(instance)) == ["land_gps"]
+        assert prune_runs(instance, keep=timedelta(days=-1)) == 1
+        assert [run.job_name for run in instance.get_runs()] == ["payroll"]

@@ -34,13 +34,13 @@ def mine(days):
         @dg.asset(name=name, partitions_def=days, deps=["road_speeds"])
         def vehicles(context: dg.AssetExecutionContext) -> None:
             folder, day = Path(__file__).parent, context.partition_key
-            if (folder / f"{name}.broken").exists():
-                raise ValueError("broken")
             with roadlake.open(folder) as project:
                 pieces = project.matches.read(*days.time_window_for_partition_key(day)).to_arrow()
                 seen = [project.maps.active().id, *set(pieces["vehicle_id"].to_pylist())]
             with (folder / f"{name}-{day}.txt").open("a") as log:
                 print(*seen, file=log)
+            if (folder / f"{name}.broken").exists():
+                raise ValueError("broken")
         return vehicles
     return [make("first"), make("second")]
 """
@@ -134,7 +134,70 @@ def test_a_new_asset_runs_for_the_days_that_exist_and_a_broken_one_alone_runs_ag
     broken.unlink()
     catch_up(project)
 
-    assert [len(runs) for runs in runs_of(project) + runs_of(project, "second")] == [1] * 4
+    assert [len(runs) for runs in runs_of(project) + runs_of(project, "second")] == [1, 1, 1, 2]
+
+
+def test_an_asset_that_fails_holds_up_no_other_and_is_mended_after_a_rollback(
+    project, new_project, town
+):
+    project, old = with_own_assets(project, new_project), project.maps.active()
+    new = project.maps.add(clipped(town, project.folder / "half.osm.pbf"))
+    catch_up(project)
+    promotion.promote(project, new, force=True)
+    (broken := project.folder / "first.broken").touch()
+
+    failed = roadlake(project.folder, "run", succeeds=False)
+
+    assert failed.stderr.count("Your asset first failed: ValueError: broken") == 1
+    assert all(
+        runs[-1].startswith(new.id) for runs in runs_of(project) + runs_of(project, "second")
+    )
+    broken.unlink()
+    promotion.rollback(project)
+    catch_up(project)
+    assert all(runs[-1].startswith(old.id) for runs in runs_of(project))
+
+
+def test_an_erasure_in_another_layer_makes_own_assets_run_again(project, new_project, town_graph):
+    (project.folder / "own.py").write_text(OWN)
+    layers = {"gps": {}, "bikes": {}}
+    project = new_project(project.folder, dagster={"assets": "own:mine"}, layers=layers)
+    fixes = drive(town_graph, minutes=1, vehicles=1).fixes
+    import_fixes(project, fixes.set_column(0, "vehicle_id", pa.repeat("anna", len(fixes))), "bikes")
+    catch_up(project)
+
+    receipt = erase(project, "anna", ALWAYS)
+    catch_up(project)
+
+    assert [len(runs) for runs in runs_of(project)] == [2, 1]
+    assert any("your own assets" in line for line in receipt["out_of_reach"])
+
+
+SKIPPING = """
+import dagster as dg
+
+@dg.op(out=dg.Out(is_required=False))
+def nothing_new():
+    yield from []
+
+@dg.op
+def upload(rows):
+    return rows
+
+def mine(days):
+    @dg.graph_asset(partitions_def=days)
+    def uploaded():
+        return upload(nothing_new())
+    return [uploaded]
+"""
+
+
+def test_an_asset_whose_last_step_is_skipped_has_seen_its_day(project, new_project):
+    (project.folder / "own.py").write_text(SKIPPING)
+    project = new_project(project.folder, dagster={"assets": "own:mine"})
+
+    assert sum(work.job == "own_assets" for work in catch_up(project).done) == 2
+    assert not catch_up(project).done
 
 
 def test_a_new_instance_is_told_of_every_day(project):
@@ -185,7 +248,7 @@ def test_each_day_of_a_run_has_its_own_check_and_keeps_it(project, town_graph):
     assert {record.status.value for record in history} == {"FAILED", "SUCCEEDED"}
 
 
-def test_the_days_shrink_again_when_an_old_import_is_taken_back(project):
+def test_the_days_shrink_again_when_an_old_import_is_taken_back(project, town):
     catch_up(project)
     old = {"vehicle_id": "old", "lon": 2.2, "lat": 54.8, "timestamp": LAST_WEEK.replace(2010, 1, 1)}
     import_fixes(project, pa.Table.from_pylist([old], FIXES))
@@ -197,6 +260,16 @@ def test_the_days_shrink_again_when_an_old_import_is_taken_back(project):
     catch_up(project)
 
     assert days_of(project).start.date() == LAST_WEEK.date()
+    new = project.maps.add(clipped(town, project.folder / "half.osm.pbf"))
+    catch_up(project)
+    shutil.rmtree(dagster_home(project))
+    for switch in (
+        lambda: promotion.promote(project, new, True),
+        lambda: promotion.rollback(project),
+    ):
+        switch()
+        assert days_of(project).start.date() == LAST_WEEK.date()
+        catch_up(project)
 
 
 def test_fixes_that_come_after_their_window_was_sealed_are_counted_and_shown(

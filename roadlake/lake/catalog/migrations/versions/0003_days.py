@@ -32,7 +32,7 @@ def upgrade() -> None:
         "roadlake_seen",
         sa.Column("day", sa.BigInteger(), primary_key=True),
         sa.Column("follower", sa.Text(), primary_key=True),
-        *(sa.Column(name, sa.Text(), nullable=False) for name in ("goes_by", "result_set")),
+        sa.Column("result_set", sa.Text(), nullable=False),
         *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("version", "at")),
     )
     op.drop_table("roadlake_herd_days")
