@@ -62,7 +62,6 @@ def docker_context(clone, folder):
     return folder
 
 
-@pytest.mark.slow
 def test_an_sdist_and_the_docker_context_give_the_same_wheel_as_a_checkout(clone, tmp_path):
     def wheel(name, *source):
         call(*UV, "build", "-o", tmp_path / name, *source)
@@ -79,7 +78,6 @@ def test_an_sdist_and_the_docker_context_give_the_same_wheel_as_a_checkout(clone
 
 
 @pytest.mark.parametrize(("how", "own"), [([], "assets/__init__.py"), (["-e"], "assets.py")])
-@pytest.mark.slow
 def test_the_readmes_example_works_beside_the_manuals_own_assets(
     clone, new_project, town, town_graph, tmp_path, how, own
 ):

@@ -1,5 +1,6 @@
 """The codec of a layer of vector features. Its tables are GeoParquet, in WGS 84."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,8 +58,10 @@ class UkisCodec(RecordCodec):
         return replace(super()._located(table), by_time={})
 
     def _open(self, value: bytes, headers: pa.Array) -> Editable:
-        sent = msgspec.msgpack.decode(value, type=dict[str, msgspec.Raw])
         feature = read_message(value)
+        sent: dict[str, Any] = {"wkb": feature.wkb}
+        with suppress(msgspec.DecodeError):  # Keys beside the format's stay, if they are text.
+            sent = msgspec.msgpack.decode(value, type=dict[str, msgspec.Raw])
         edited = {"meta": feature.meta, "properties": feature.properties}
         return Editable(as_document(feature), lambda: msgspec.msgpack.encode(sent | edited))
 

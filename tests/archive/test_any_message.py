@@ -116,3 +116,17 @@ def test_a_record_that_trips_a_library_is_quarantined_alone(streaming, broker, t
     assert numbers_in(project) == [0, 1, 2, 3, 4, 6, 7, 8]
     reasons = [row["reason"] for row in set_aside(project)]
     assert reasons == [f"{UNFORESEEN} UnicodeEncodeError", "the message is not valid JSON"]
+
+
+def test_a_vehicle_leaves_a_feature_that_has_a_key_which_is_no_text(new_project, tmp_path):
+    layer = new_project(tmp_path, layers={"any": feed_layer("ukis", tmp_path)}).layer("any")
+    now = layer.lake.catalog.now_ms()
+    erased = Erased("", [Erasure("e", keyed_hash("", b"bus-1"), 5, Period(), now)])
+    odd = b"\x84\xa1\x80\x01" + SOUND["ukis"][1:]
+    rows = pa.Table.from_pylist([{"_source": "kafka:t:1", "_offset": 0, "_value": odd}], RAW)
+    table = place(layer, rows, now).groups[0].table
+
+    (left,) = erased.remains(layer, table, erased.in_records(layer, table, False)).records["_value"]
+
+    assert b"bus-2" in left.as_py()
+    assert b"bus-1" not in left.as_py()

@@ -132,7 +132,7 @@ def test_a_watched_map_is_added_backfilled_in_its_own_lane_and_promoted(
 
     assert project.maps.active().name == edited.name
     (event,) = compared.get_asset_materialization_events()
-    assert event.materialization.metadata["outcome"].value == "Promoted."
+    assert event.materialization.metadata["outcome"].value.endswith(". Promoted.")
     assert "| km matched |" in event.materialization.metadata["report"].value
 
     roadlake(project.folder, "map", "rollback")

@@ -100,7 +100,6 @@ def test_a_teams_own_run_that_uses_our_resource_does_not_become_ours(daemon, ins
     assert not [tag for tag in instance.get_run_by_id(result.run_id).tags if "roadlake" in tag]
 
 
-@pytest.mark.slow
 def test_a_run_that_waits_but_logs_keeps_giving_signs(new_project, instance, monkeypatch):
     monkeypatch.setattr(locks, "SILENCE_S", 1)
     resources = Daemon(new_project(dagster={"idle_limit": "2 s"}), instance).definitions.resources
@@ -122,7 +121,6 @@ def test_a_run_that_waits_but_logs_keeps_giving_signs(new_project, instance, mon
     wait_for(lambda: "heartbeat" not in [t.name for t in threading.enumerate()], 60, "silence")
 
 
-@pytest.mark.slow
 def test_a_run_lives_while_it_computes_is_ended_when_frozen_and_exits_when_it_hangs(
     new_project, town, town_graph, instance, tmp_path, monkeypatch
 ):
@@ -142,7 +140,7 @@ def test_a_run_lives_while_it_computes_is_ended_when_frozen_and_exits_when_it_ha
         "-a",
         "defs",
     ]
-    command += ["-j", "match_and_load", "--op-selection", "own"]
+    command += ["-j", "own_assets"]
     command += ["--tags", f'{{"dagster/partition": "{day}"}}']
     env = {"DAGSTER_HOME": instance.root_directory}
 
