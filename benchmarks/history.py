@@ -135,10 +135,11 @@ def main() -> None:
         write_town(town := Path(scratch, "town.osm.pbf"))
         projects = {}
         for name, folder in (("new", Path(scratch)), ("old", options.keep or Path(scratch))):
-            layers = {"gps": {"topic": name, "flush": "0 s"}}
+            topic = f"{name}-{time.time_ns()}"  # A kept project has read others, on other brokers.
+            layers = {"gps": {"topic": topic, "flush": "0 s"}}
             settings = {"kafka": {"bootstrap.servers": address}, "layers": layers}
             projects[name] = project = Project(write_settings(folder / name, **settings))
-            Writer(project.kafka, name)
+            Writer(project.kafka, topic)
             graph = project.maps.graph(project.maps.add(town).id)
         if not projects["old"].result_sets.newest_measured(projects["old"].result_sets.all()[0]):
             fill(projects["old"], history(graph, options.days, options.tiles_a_day))

@@ -50,9 +50,10 @@ SELECT axis,
     segment, round(100 * distance_m), round(1000 * duration_s), traversals, 1
 FROM speeds, (VALUES ({BY_SLOT}), ({BY_KMH}), ({BY_VEHICLES})) AS axes (axis)
 """
-_CHANGES = """
-FROM plus UNION ALL
-SELECT axis, bin, segment, -distance_cm, -duration_ms, -traversals, -windows FROM minus
+# One scan of all files: DuckDB runs out of memory when it sorts a UNION of large parts.
+_SIGNED = """
+SELECT axis, bin, segment, sign * distance_cm, sign * duration_ms, sign * traversals, sign * windows
+FROM (SELECT *, if(filename IN (FROM minus), -1, 1) AS sign FROM everything)
 """
 _IN_ORDER = "ORDER BY axis, bin, segment"
 _SPREAD = f"""
@@ -90,17 +91,20 @@ class Tallier:
         self, earlier: Path | None, plus: list[Path], minus: list[Path], target: Path
     ) -> None:
         """The weekdays that `plus` and `minus` leave alone are copied, which is far quicker."""
-        inputs = {"earlier": [earlier] if earlier else [], "plus": plus, "minus": minus}
+        kept = [earlier] if earlier else []
+        inputs = {"earlier": kept, "changes": plus + minus, "everything": kept + plus + minus}
         for name, paths in inputs.items():
-            files = self._database.read_parquet(list(map(str, paths))) if paths else None
+            files = (
+                self._database.read_parquet(list(map(str, paths)), filename=True) if paths else None
+            )
             self._database.register(name, TALLIES.empty_table() if files is None else files)
+        self._database.register("minus", pa.table({"path": pa.array(map(str, minus), pa.string())}))
         queries = []
         for section in _SECTIONS:
-            if self._database.sql(f"FROM ({_CHANGES}) WHERE {section} LIMIT 1").fetchall():
-                rows = f"{_CHANGES} UNION ALL FROM earlier"
-                queries.append(f"FROM ({rows}) WHERE {section} {_IN_ORDER}")
+            if self._database.sql(f"FROM changes WHERE {section} LIMIT 1").fetchall():
+                queries.append(f"{_SIGNED} WHERE {section} {_IN_ORDER}")
             else:
-                queries.append(f"FROM earlier WHERE {section}")
+                queries.append(f"SELECT {', '.join(TALLIES.names)} FROM earlier WHERE {section}")
         self._write(queries, target)
 
     def spread(self, tallies: Path) -> pa.Table:
