@@ -45,6 +45,7 @@ _BRISK = {
     "replica.lag.time.max.ms": 6000,
     "log.initial.task.delay.ms": 1000,
     "log.retention.check.interval.ms": 1000,
+    "log.retention.ms": -1,  # Tests date records a week back, which is Kafka's default limit.
     "log.cleaner.backoff.ms": 500,
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.index.size.max.bytes": 1 << 20,
