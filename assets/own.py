@@ -40,9 +40,8 @@ def load_own_assets(
 
 
 def follower_of(project: Project, instance: dg.DagsterInstance, key: dg.AssetKey) -> Follower:
-    return Follower(
-        project.lake.catalog, f"{ASSETS} {instance_id(instance)} {key.to_user_string()}"
-    )
+    name = f"{ASSETS} {instance_id(instance)} {key.to_user_string()}"
+    return Follower(project.lake.catalog, name)
 
 
 def progress_resource(assets: list[dg.AssetsDefinition]) -> dg.ResourceDefinition:

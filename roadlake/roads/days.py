@@ -58,13 +58,10 @@ def read_days(
 
 def totals_of(tx: sa.Connection, set_id: str, *names: str) -> dict[str, int]:
     """Over all days, with `too_late`."""
-    columns = {name: days.c.totals[name].as_float() for name in names} | {
-        "too_late": days.c.too_late
-    }
-    sums = sa.select(*map(sa.func.sum, columns.values())).where(days.c.result_set == set_id)
-    return {
-        name: int(total or 0) for name, total in zip(columns, tx.execute(sums).one(), strict=True)
-    }
+    columns = [*(days.c.totals[name].as_float() for name in names), days.c.too_late]
+    sums = sa.select(*map(sa.func.sum, columns)).where(days.c.result_set == set_id)
+    found = [int(total or 0) for total in tx.execute(sums).one()]
+    return dict(zip([*names, "too_late"], found, strict=True))
 
 
 def totals_by_window(
@@ -102,12 +99,8 @@ def tally(tx: sa.Connection, set_id: str, starts: Iterable[int], now_ms: int) ->
 def take_over_days(tx: sa.Connection, old_id: str, new_id: str, now_ms: int) -> None:
     """A day that was seen, and that only the old set has, is empty from now on."""
     old, new = (sa.select(days.c.start).filter_by(result_set=id) for id in (old_id, new_id))
-    tally(
-        tx,
-        new_id,
-        tx.scalars(old.where(days.c.start.in_(sa.select(seen.c.day))).except_(new)).all(),
-        now_ms,
-    )
+    lacking = old.where(days.c.start.in_(sa.select(seen.c.day))).except_(new)
+    tally(tx, new_id, tx.scalars(lacking).all(), now_ms)
     late = days.c.start.in_(old.where((days.c.too_late != 0) | days.c.uncounted))
     tx.execute(days.update().filter_by(result_set=new_id).where(late).values(uncounted=True))
 

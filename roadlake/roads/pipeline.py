@@ -70,10 +70,8 @@ class Pipeline:
         counters, done = due.windows(result_set, "matched", period, sealed=False), 0
         try:
             if counters:
-                layer, shard = (
-                    self.layer(result_set.layer),
-                    result_set.share_for(due.shard) or WHOLE,
-                )
+                layer = self.layer(result_set.layer)
+                shard = result_set.share_for(due.shard) or WHOLE
                 matcher = Matcher(self.sets, self.maps, layer, self.settings, result_set, shard)
                 work = partial(self._match_portion, matcher)
                 for portion in matcher.portions(counters):
