@@ -62,9 +62,8 @@ def files_are_maps(refused: dict[str, str]) -> dg.AssetCheckResult:
 def share_matched(day: Day) -> dg.AssetCheckResult:
     """At least 70% of the day's fixes lie on a road, and none came too late to be matched."""
     totals, problems = day.totals, []
-    if (
-        share := _share(totals, "matched", totals["fixes"] - totals["failed"], 1)
-    ) < _LEAST_SHARE_MATCHED:
+    share = _share(totals, "matched", totals["fixes"] - totals["failed"], 1)
+    if share < _LEAST_SHARE_MATCHED:
         problems.append(
             f"On {day_of(day.start)}, only {share:.1%} of the fixes lie on a road. Does the map "
             "cover where they are?"

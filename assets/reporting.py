@@ -15,8 +15,9 @@ _INSTANCE_ID = "roadlake/instance_id"
 def instance_id(instance: dg.DagsterInstance) -> str:
     """Random, and kept in the instance's own database."""
     storage = instance.daemon_cursor_storage
-    if not storage.get_cursor_values({_INSTANCE_ID}):
-        storage.set_cursor_values({_INSTANCE_ID: uuid.uuid4().hex})
+    if stored := storage.get_cursor_values({_INSTANCE_ID}):
+        return stored[_INSTANCE_ID]
+    storage.set_cursor_values({_INSTANCE_ID: uuid.uuid4().hex})
     return storage.get_cursor_values({_INSTANCE_ID})[_INSTANCE_ID]
 
 

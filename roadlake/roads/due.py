@@ -59,8 +59,7 @@ class Due:
         if self.scope == "backlog" or self.shard.number or not (active := self.sets.active()):
             return []
         found = sa.select(days.c.start).filter_by(result_set=active.id).where(days.c.uncounted)
-        with self.sets.lake.catalog.read() as tx:
-            return list(tx.scalars(found.where(within(days.c.start, period))))
+        return self.sets.lake.catalog.values(found.where(within(days.c.start, period)))
 
     def missing(self, result_set: ResultSet) -> int:
         """How many windows have never been matched, or await a retry."""
