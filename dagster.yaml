@@ -1,4 +1,5 @@
-# Dagster's instance. `roadlake up` and `roadlake run` copy it into the project.
+# Dagster's instance. `roadlake up` and `roadlake run` copy it into the project, and add
+# roadlake's own storage and launcher.
 telemetry:
   enabled: false
 nux:

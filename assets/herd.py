@@ -16,7 +16,7 @@ from roadlake.project import Project
 
 
 class Pacing(dg.Config):
-    paced: bool = Field(False, description="Make a version valid at most every ten minutes.")
+    paced: bool = Field(False, description="Show changes at most every ten minutes.")
 
 
 def road_manifests_asset(days: dg.DailyPartitionsDefinition) -> dg.AssetsDefinition:

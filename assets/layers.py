@@ -17,7 +17,18 @@ from platform_defs.assets.partitions import add_tiles, cell_key, cell_of, cells_
 from platform_defs.assets.placeholders import placeholder
 from platform_defs.assets.reporting import check_spec, columns, instance_id
 from platform_defs.resources.project import ProjectResource
-from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell, report_to, reports_to
+from roadlake.archive.cells import (
+    Cell,
+    CellKey,
+    changed_cells,
+    mark_seen,
+    note_shown,
+    read_cell,
+    report_to,
+    reports_to,
+    were_shown_lately,
+)
+from roadlake.archive.compaction import sort_into_cells
 from roadlake.archive.formats import read_schema
 from roadlake.archive.landing import Landed, land
 from roadlake.archive.layer import Layer
@@ -62,7 +73,6 @@ def landing_asset(name: str, settings: LayerSettings, is_streamed: bool) -> dg.A
                 "dagster/row_count": counted.rows,
                 "lag": lag,
                 "new_records": landed.rows,
-                "new_files": landed.files,
                 "newly_quarantined": landed.quarantined,
                 "quarantined": counted.quarantined,
             },
@@ -108,10 +118,13 @@ def cell_assets(
         instance, at_once = context.instance, not config.paced
         with roadlake.open() as project:
             layer = project.layer(name)
+            sort_into_cells(layer, at_once)
+            is_full_report = at_once or not were_shown_lately(layer)
             if not instance.is_ephemeral:
                 report_to(layer.lake, instance_id(instance), span_of(days).start)
             unreported, undescribed = waiting_cells(layer, days, instance, at_once)
             add_tiles(instance, name, {tile for _, tile in unreported + undescribed})
+            is_full_report &= max(len(unreported), len(undescribed)) < _CELLS_PER_RUN
             if asked:
                 known = set(changed_cells(layer, None, ALWAYS))
                 unreported = undescribed = [place for place in asked if place in known]
@@ -129,23 +142,29 @@ def cell_assets(
                 for each in describe_cells(layer, names, undescribed, run_id, at_once):
                     metadata = shown(each.data) | {"dagster/uri": each.address} if each.data else {}
                     yield _report(manifests, each.cell, metadata)
+            if is_full_report and not at_once and (unreported or undescribed):
+                note_shown(layer)
 
     return cells
 
 
 def waiting_cells(
     layer: Layer, days: dg.DailyPartitionsDefinition, instance: dg.DagsterInstance, at_once: bool
-) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
-    """The cells whose changes Dagster has not heard of, and those whose manifest is stale."""
+) -> tuple[list[CellKey], list[CellKey]]:
+    """The cells whose changes Dagster has not heard of, and those whose manifest is stale.
+
+    Unless `at_once`, only new cells are shown more often than every ten minutes.
+    """
+    span, only_new = span_of(days), not at_once and were_shown_lately(layer)
     is_new = not instance.is_ephemeral and not reports_to(layer.lake, instance_id(instance))
     return (
-        changed_cells(layer, None if is_new else "reported", span_of(days))[:_CELLS_PER_RUN],
-        cells_to_describe(layer, span_of(days), at_once)[:_CELLS_PER_RUN],
+        changed_cells(layer, None if is_new else "reported", span, only_new)[:_CELLS_PER_RUN],
+        cells_to_describe(layer, span, at_once, only_new)[:_CELLS_PER_RUN],
     )
 
 
 def _placeholders(
-    context: dg.AssetExecutionContext, places: list[tuple[int, str]]
+    context: dg.AssetExecutionContext, places: list[CellKey]
 ) -> Iterator[dg.AssetMaterialization]:
     metadata = placeholder(context) if places else {}
     for key in context.selected_asset_keys:

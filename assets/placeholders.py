@@ -12,6 +12,8 @@ from dagster._core.execution.backfill import BulkActionStatus
 from dagster._core.storage.event_log.schema import AssetEventTagsTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
+from roadlake.lake.catalog.database import in_chunks
+
 # Not under `roadlake/`, which would make a team's own run count as one of ours.
 _TAG = "roadlake_empty_partitions"
 _NOTE = "This partition has never had data."
@@ -30,14 +32,14 @@ def delete_placeholders(instance: dg.DagsterInstance) -> None:
         if not run.is_finished or (backfill and backfill.status == BulkActionStatus.REQUESTED):
             continue
         if isinstance(storage, SqlEventLogStorage):
-            ours = (events.c.run_id == run.run_id) & events.c.event.contains(_NOTE)
+            of_run = sa.select(events.c.id, events.c.asset_key, events.c.event).filter_by(
+                run_id=run.run_id
+            )
             with storage.index_transaction() as tx:
-                keys = set(tx.scalars(sa.select(events.c.asset_key).where(ours).distinct())) - {
-                    None
-                }
-                tx.execute(
-                    tags.delete().where(tags.c.event_id.in_(sa.select(events.c.id).where(ours)))
-                )
-                tx.execute(events.delete().where(ours))
+                found = {row.id: row.asset_key for row in tx.execute(of_run) if _NOTE in row.event}
+                for some in in_chunks(list(found)):
+                    tx.execute(tags.delete().where(tags.c.event_id.in_(some)))
+                    tx.execute(events.delete().where(events.c.id.in_(some)))
+            keys = set(found.values()) - {None}
             instance.wipe_asset_cached_status([dg.AssetKey.from_db_string(key) for key in keys])  # type: ignore[misc]
         instance.add_run_tags(run.run_id, {_TAG: "deleted"})

@@ -48,6 +48,7 @@ class DayOptions(dg.Config):
 
 class MatchOptions(DayOptions):
     shard: str = Field(str(WHOLE), description="The share of the vehicles to match, such as 1/4.")
+    paced: bool = Field(False, description="Leave out old windows that are gathering late data.")
 
 
 def day_assets(layer: str, days: dg.DailyPartitionsDefinition) -> list[dg.AssetsDefinition]:
@@ -108,13 +109,16 @@ def _run(
         _check_recipe(context, project)
         sets.require_active()
         new_set = _catching_up(project, stage, period) if options.scope != "live" else None
-        shard = Shard.parse(options.shard) if isinstance(options, MatchOptions) else WHOLE
-        done = project.pipeline.run(stage, period, options.scope, shard, options.redo)
+        shard, paced = WHOLE, False
+        if isinstance(options, MatchOptions):
+            shard, paced = Shard.parse(options.shard), options.paced
+        done = project.pipeline.run(stage, period, options.scope, shard, options.redo, paced)
         context.log.info(f"Windows done: {done:,}")
 
         active = sets.require_active()
         days = sets.days(active, period)
-        _describe_days(context, project, new_set or active, period, describe)
+        shown = sets.days(new_set, period) if new_set else days
+        _describe_days(context, project, new_set or active, shown, describe)
         # Readers get the active set, so versions and checks are its own.
         seen_days = [day.seen(day.versions[stage]) for day in days]
         version = hashlib.sha256(" ".join(f"{s}:{d}:{v}" for s, d, v in seen_days).encode())
@@ -150,14 +154,14 @@ def _describe_days(
     context: Context,
     project: Project,
     result_set: ResultSet,
-    period: Period,
+    shown: list[Day],
     describe: Callable[[Project, Day], dict[str, Any]],
 ) -> None:
     sets, base = project.result_sets, project.maps.find(result_set.map_id)
     shared = {"map": f"{base.name} ({base.id}){'' if result_set.active else ', not active'}"}
     if newest := sets.newest_measured(result_set):
         shared["newest_window"] = iso_time(newest)
-    days = {day_key(day.start): day for day in sets.days(result_set, period)}
+    days = {day_key(day.start): day for day in shown}
     empty = placeholder(context) if len(days) < len(context.partition_keys) else {}
     for key in context.partition_keys:
         day = days.get(key)

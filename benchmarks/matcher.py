@@ -67,9 +67,7 @@ def compare_speeds(name, source):
     pieces = {
         minutes: truth.match_by_window(graph, drive.fixes, minutes).pieces for minutes in (1, 5, 60)
     }
-    errors, length_m, traversals = truth.speed_errors(
-        graph, drive.truth, measure_speeds(graph, pieces[5])
-    )
+    errors, length_m, traversals = truth.speed_errors(graph, drive.truth, measure_speeds(pieces[5]))
     well_seen = (length_m >= 200) & (traversals >= 5)
     moved = truth.totals(pieces[1]) / truth.totals(pieces[60]) - 1
     cells = [

@@ -18,9 +18,10 @@ from benchmarks.maps_generated import write_grid
 from roadlake.base.clock import DAY_MS, HOUR_MS, to_ms
 from roadlake.operations import publishing
 from roadlake.project import Project
+from roadlake.roads.products import products_of
 from roadlake.roads.results import Results
 from roadlake.roads.schema import windows
-from roadlake.roads.speeds import SPEEDS, speeds_product
+from roadlake.roads.speeds import SPEEDS
 from tests.support.projects import write_settings
 from tests.support.streets import MONDAY
 
@@ -72,9 +73,9 @@ def add_days(folder, days, rows):
                 rng.integers(0, segments, count, np.int32),
             ]
             columns += [150.0 * ones, rng.lognormal(3, 0.4, count), ones, ones, ones == 0]
-            product = speeds_product(pa.table(columns, schema=SPEEDS))
+            products = products_of(speeds=pa.table(columns, schema=SPEEDS))
             counters = dict.fromkeys(starts.tolist(), 1)
-            Results(project.lake, active).store("measured", counters, {"speeds": product})
+            Results(project.lake, active).store("measured", counters, [products])
 
 
 if __name__ == "__main__":

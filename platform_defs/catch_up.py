@@ -14,8 +14,6 @@ from roadlake.errors import RoadlakeError
 from roadlake.project import Project
 from roadlake.roads.waiting import retry_now, waiting
 
-_SILENT_CONSOLE = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
 
 @dataclass
 class CatchUp:
@@ -76,7 +74,6 @@ class CatchUp:
         self._failed.add(work)
         with self._noting_problems():
             run = work.run
-            run["run_config"] |= _SILENT_CONSOLE
             run["tags"][ALIVE_TAG] = "its start"
             # Raising would end the run, and one of the user's assets must not hold up another.
             run |= {"instance": self.instance, "raise_on_error": not work.is_users}

@@ -1,5 +1,6 @@
 """Put together the assets, jobs and sensors that a project uses."""
 
+import os
 import warnings
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -22,6 +23,7 @@ from platform_defs.sensors.due_windows import due_windows_watch
 from platform_defs.sensors.features import features_watch
 from platform_defs.sensors.herd import herd_watch
 from platform_defs.sensors.kafka import kafka_watch
+from platform_defs.sensors.lookout import LOOKOUT, RESTING_S, keep_lookout
 from platform_defs.sensors.maps import base_map_watch, rematch_watch
 from platform_defs.sensors.own import own_assets_watch
 from platform_defs.sensors.profiles import traffic_watches
@@ -62,10 +64,16 @@ class Assembly:
 
     def definitions(self, s3: "S3Resource | None" = None) -> dg.Definitions:
         project = ProjectResource(folder=str(self.project.folder), s3=s3)
+        sensed = [watch for watch in self.watches if not watch.cron]
+        if has_lookout := os.environ.pop(LOOKOUT, None):
+            instance = dg.DagsterInstance.get()
+            for watch in sensed:
+                keep_lookout(watch, project, instance)
+        sensors = [as_sensor(w, RESTING_S if has_lookout else w.interval_s) for w in sensed]
         return dg.Definitions(
             assets=self.assets,
             jobs=self.jobs,
-            sensors=[*(as_sensor(watch) for watch in self.watches if not watch.cron), alerts],
+            sensors=[*sensors, alerts],
             schedules=[as_schedule(watch) for watch in self.watches if watch.cron],
             resources={"roadlake": project, **self.resources},
         )

@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-import dagster as dg
 from dagster._core.launcher import LaunchRunContext
 from dagster_celery.launcher import CeleryRunLauncher
 
+from platform_defs.forking import ForkingLauncher
 from platform_defs.sensors.dead_runs import TASK_TAG
 from platform_defs.sensors.watch import WORKER_TAG
 
@@ -25,7 +25,7 @@ class WorkerLauncher(CeleryRunLauncher):
         return super().terminate(run_id)
 
     @cached_property
-    def _local(self) -> dg.DefaultRunLauncher:
-        launcher = dg.DefaultRunLauncher()
+    def _local(self) -> ForkingLauncher:
+        launcher = ForkingLauncher()
         launcher.register_instance(self._instance)
         return launcher

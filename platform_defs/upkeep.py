@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 import dagster as dg
 
@@ -9,10 +10,12 @@ from platform_defs.pruning import prune_runs
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.errors import RoadlakeError
-from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations.upkeep import (
     compact_files,
+    copy_catalog,
+    expire_matches,
     expire_records,
+    free_space,
     index_times,
     store_upkeep_problems,
     upkeep_is_due,
@@ -20,6 +23,9 @@ from roadlake.operations.upkeep import (
 from roadlake.project import Project
 
 Context = dg.OpExecutionContext
+
+# Upkeep that somebody asks for, as before a move, always takes a whole snapshot.
+_PACED_TAG = "roadlake/paced"
 
 
 def _step(work: Callable[[Context, Project], dict[str, int]]) -> dg.OpDefinition:
@@ -42,9 +48,21 @@ def _step(work: Callable[[Context, Project], dict[str, int]]) -> dg.OpDefinition
 
 
 @_step
+def make_room(context: Context, project: Project) -> dict[str, int]:
+    """If storage is full, delete expired files at once."""
+    return {"files": free_space(project)}
+
+
+@_step
 def expire(context: Context, project: Project) -> dict[str, int]:
     """Drop the records that are older than their layer's `ttl`."""
     return {"records": expire_records(project)}
+
+
+@_step
+def expire_traces(context: Context, project: Project) -> dict[str, int]:
+    """Drop the matched traces that are older than `matching.ttl`, once their fixes have expired."""
+    return {"windows": expire_matches(project)}
 
 
 @_step
@@ -58,8 +76,7 @@ def retire(context: Context, project: Project) -> dict[str, int]:
 @_step
 def snapshot(context: Context, project: Project) -> dict[str, int]:
     """Keep a copy of the catalog in storage, for `roadlake verify --rebuild`."""
-    take_snapshot(project.lake)
-    return {}
+    return {"whole": int(copy_catalog(project, paced=_PACED_TAG in context.run.tags))}
 
 
 @_step
@@ -92,7 +109,7 @@ def retime(context: Context, project: Project) -> dict[str, int]:
 @_step
 def compact(context: Context, project: Project) -> dict[str, int]:
     """Merge small archive and result files."""
-    return {"files_saved": compact_files(project)}
+    return {"files_saved": compact_files(project, paced=_PACED_TAG in context.run.tags)}
 
 
 @dg.op
@@ -109,7 +126,10 @@ def report(roadlake: ProjectResource, problems: list[str]) -> None:
 @dg.job(executor_def=dg.in_process_executor)
 def upkeep() -> None:
     """Keep the project small and restorable."""
-    report(compact(retime(finish_erasures(prune(sweep(snapshot(retire(expire()))))))))
+    problems = make_room()
+    for step in (expire, expire_traces, retire, snapshot, sweep, prune, finish_erasures, retime):
+        problems = step(problems)
+    report(compact(problems))
 
 
 UPKEEP = Work(upkeep.name, lane=upkeep.name)
@@ -119,6 +139,6 @@ def upkeep_watch() -> Watch:
     def find(now: Moment) -> Iterator[Work]:
         """Expires, snapshots, sweeps and compacts."""
         if not now.is_last_chance or upkeep_is_due(now.project):
-            yield UPKEEP
+            yield replace(UPKEEP, tags=((_PACED_TAG, "true"),))
 
     return Watch("hourly_upkeep", find, [upkeep], cron="7 * * * *")

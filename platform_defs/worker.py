@@ -17,11 +17,10 @@ from roadlake.project import Project
 
 # Runs are forked from the worker, so what it imports once costs them nothing.
 _PRELOADED = [
-    "platform_defs.definitions",
-    "platform_defs.launcher",
     "dagster_aws.s3",
     "dagster_postgres",
-    "roadlake.roads.pipeline",
+    "platform_defs.launcher",
+    "platform_defs.preloaded",
 ]
 
 

@@ -1,15 +1,19 @@
 """The resource through which assets, jobs and sensors reach a project."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
 
 from platform_defs.resources.sign_of_life import is_ours, showing_life
-from roadlake.project import Project
+from roadlake.project import Keeper, Project
 from roadlake.settings.storage import S3Access, S3Settings
+
+# Dagster makes the resource anew for each tick.
+_keeper = Keeper()
 
 
 class ProjectResource(dg.ConfigurableResource):
@@ -25,6 +29,10 @@ class ProjectResource(dg.ConfigurableResource):
             access = _access(project.settings.s3, self.s3)
             project.settings = project.settings.model_copy(update={"s3": access})
         return project
+
+    def kept_open(self) -> AbstractContextManager[Project]:
+        """For sensors, which only ask."""
+        return _keeper.open(Path(self.folder), self.open, self.s3 and self.s3.model_dump())
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:

@@ -12,6 +12,7 @@ import psutil
 from roadlake.base import locks
 
 ALIVE_TAG = "roadlake/alive_at"
+_PROCESS_TAG = "roadlake/process"
 # Of one core. The threads of Dagster and of Kafka's client use less while they wait.
 _BUSY_SHARE = 0.02
 
@@ -21,6 +22,25 @@ def is_ours(run: dg.DagsterRun) -> bool:
     code = run.job_code_origin.repository_origin.code_pointer if run.job_code_origin else None
     is_tagged = any(tag.startswith("roadlake/") for tag in run.tags)
     return is_tagged or getattr(code, "module", None) == "platform_defs"
+
+
+def name_process(instance: dg.DagsterInstance, run_id: str) -> None:
+    """For a process that does nothing but this run, and so may be ended with it."""
+    instance.add_run_tags(run_id, {_PROCESS_TAG: _name_of(psutil.Process())})
+
+
+def process_of(run: dg.DagsterRun) -> psutil.Process | None:
+    """If the run has named one, and it lives."""
+    with suppress(KeyError, psutil.Error):
+        process = psutil.Process(int((name := run.tags[_PROCESS_TAG]).split()[0]))
+        if _name_of(process) == name and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None
+
+
+def _name_of(process: psutil.Process) -> str:
+    """Ids are used again, so with its start. That counts from the machine's, whatever the clock."""
+    return f"{process.pid} {process.create_time() - psutil.boot_time():.2f}"
 
 
 @contextmanager

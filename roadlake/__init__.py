@@ -3,8 +3,12 @@
 import os
 from typing import TYPE_CHECKING
 
+from roadlake.base.cores import limit_thread_pools
+
 if TYPE_CHECKING:
     from roadlake.project import Project
+
+limit_thread_pools()
 
 
 def open(folder: str | os.PathLike[str] | None = None) -> "Project":

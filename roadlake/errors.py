@@ -25,6 +25,10 @@ class ServiceError(RoadlakeError):
     """Kafka, storage, a database or another service failed. Trying again later may work."""
 
 
+class NoSpaceError(ServiceError):
+    """The disk or bucket is full, or its quota is used up."""
+
+
 class ConflictError(RoadlakeError):
     """Another writer got there first, and nothing was committed."""
 

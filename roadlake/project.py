@@ -1,20 +1,25 @@
 """A project: its settings, and the parts of the engine opened with them."""
 
 import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from roadlake.archive.batch import goes_further
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import Clock, system_clock
-from roadlake.errors import InputError, SettingsError
+from roadlake.base.folders import is_read_only, scratch_folder
+from roadlake.errors import InputError, RoadlakeError, SettingsError
 from roadlake.herd import withdrawals
 from roadlake.lake.catalog.database import Catalog
 from roadlake.lake.files import Lake
 from roadlake.lake.ownership.claims import OwnedStorage, Ownership
 from roadlake.lake.storage.base import Storage
 from roadlake.lake.storage.choose import open_storage
+from roadlake.lake.storage.local import LocalStorage
 from roadlake.roads import windows
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.map_inbox import Inbox
@@ -22,7 +27,7 @@ from roadlake.roads.recipe import recipe_of
 from roadlake.roads.result_sets import ResultSets
 from roadlake.settings.base import milliseconds, suggestion
 from roadlake.settings.plugins import load_plugin
-from roadlake.settings.project import load_settings, project_folder
+from roadlake.settings.project import FILE_NAME, load_settings, project_folder
 from roadlake.streams.kafka import Kafka
 
 if TYPE_CHECKING:
@@ -34,10 +39,13 @@ if TYPE_CHECKING:
     from roadlake.traffic.road_speeds import RoadSpeeds
 
 STATE_FOLDER = ".roadlake"
+CATALOG_FILE = "catalog.sqlite"
+# Then it is opened anew, for what cannot be seen to change, such as a key in a file.
+_KEPT_S = 300
 
 
 class Project:
-    """Parts are opened, and heavy ones imported, on first use: sensors open a project each tick."""
+    """Parts are opened, and heavy ones imported, on first use."""
 
     def __init__(
         self, folder: str | os.PathLike[str] | None = None, clock: Clock = system_clock
@@ -101,10 +109,12 @@ class Project:
 
     @cached_property
     def maps(self) -> Maps:
-        cache = self.state_folder / "cache"
+        cache = (
+            scratch_folder(self) if is_read_only(self.state_folder) else self.state_folder / "cache"
+        )
         return Maps(self.result_sets, cache, self.settings.maps, self.settings.s3)
 
-    @property
+    @cached_property
     def map_inbox(self) -> Inbox | None:
         if (watched := self.settings.maps.watch) is None:
             return None
@@ -153,14 +163,31 @@ class Project:
 
     @cached_property
     def lake(self) -> Lake:
-        self.unclaimed_lake.ownership.check_project()
+        if self._is_backup_without_catalog():
+            from roadlake.archive.rebuild import restore_to_read
+
+            self.unclaimed_lake = self._lake_on(scratch_folder(self) / CATALOG_FILE)
+            restore_to_read(self.unclaimed_lake)
+        else:
+            self.unclaimed_lake.ownership.check_project()
         return self.unclaimed_lake
 
     @cached_property
     def unclaimed_lake(self) -> Lake:
         """Without the check that catalog and storage belong together. For rebuilding."""
         url = self.settings.catalog
-        location = url.get_secret_value() if url else self.state_folder / "catalog.sqlite"
+        return self._lake_on(url.get_secret_value() if url else self.state_folder / CATALOG_FILE)
+
+    def _is_backup_without_catalog(self) -> bool:
+        """One where a rebuild could not write."""
+        if self.settings.catalog or (self.state_folder / CATALOG_FILE).exists():
+            return False
+        root = self.storage.root if isinstance(self.storage, LocalStorage) else None
+        return is_read_only(self.state_folder) or bool(
+            root and root.exists() and is_read_only(root)
+        )
+
+    def _lake_on(self, location: Path | str) -> Lake:
         catalog = Catalog(location, self._clock)
         ownership = Ownership(catalog, self.storage, self.folder, goes_further)
         listeners = windows.follow_archive, withdrawals.follow_archive
@@ -170,3 +197,54 @@ class Project:
     def storage(self) -> Storage:
         """Whoever owns it. The project's own files are changed through `lake.storage`."""
         return open_storage(self.settings.storage, self.folder, self.settings.s3)
+
+
+class Keeper:
+    """Keeps a project's clients and compiled queries, for a loop that asks it again and again."""
+
+    def __init__(self) -> None:
+        self._kept: _Kept | None = None
+
+    @contextmanager
+    def open(
+        self, folder: Path, anew: Callable[[], Project] | None = None, inputs: object = None
+    ) -> Iterator[Project]:
+        """The same project while its settings, its owner and the `inputs` of `anew` are the same.
+
+        The catalog is closed after each use, so one that is put in its place is read at once.
+        """
+        inputs = folder, _settings_text(folder), dict(os.environ), inputs
+        try:
+            if not ((kept := self._kept) and kept.inputs == inputs and kept.is_current()):
+                project = anew() if anew else Project(folder)
+                self._kept = kept = _Kept(project, inputs, _owner_of(project), time.monotonic())
+            with kept.project as project:
+                yield project
+        except Exception:
+            self._kept = None
+            raise
+
+
+class _Kept(NamedTuple):
+    project: Project
+    inputs: object
+    owner: str | None
+    since_s: float
+
+    def is_current(self) -> bool:
+        with suppress(RoadlakeError):
+            if time.monotonic() - self.since_s < _KEPT_S and _owner_of(self.project) == self.owner:
+                return True
+        self.project.__exit__()
+        return False
+
+
+def _settings_text(folder: Path) -> bytes | None:
+    with suppress(OSError):  # Opening the project will say what is wrong.
+        return (folder / FILE_NAME).read_bytes()
+    return None
+
+
+def _owner_of(project: Project) -> str | None:
+    """It changes with a rebuild, a take-over and a move."""
+    return project.unclaimed_lake.catalog.fact("owner")

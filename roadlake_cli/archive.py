@@ -1,6 +1,7 @@
 """Commands that read the archive and keep it honest."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -61,11 +62,13 @@ def list_partitions(layer: LayerName, rsql: Filter = None, as_json: AsJson = Fal
         entries = list_entries(project.layer(layer), rsql)
         attributes = [attribute.name for attribute in project.layer(layer).settings.index]
     print_list(entries, ["dataHandle", *attributes, "rows", "size", "checksum", "CRC"], as_json)
-    sizes = {entry["dataHandle"]: entry["size"] for entry in entries}
+    sizes = {entry["dataHandle"]: entry["size"] for entry in entries if entry["path"]}
     note(
         f"{counted(len(entries), 'partition')} in {counted(len(sizes), 'file')}; "
         f"total size {counted(sum(sizes.values()), 'byte')}"
     )
+    if waiting := sum(not entry["path"] for entry in entries):
+        note(f"Yet to get a file of their own: {waiting:,}. `partition get` fetches those too.")
 
 
 @partition.command()
@@ -75,17 +78,17 @@ def get(
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder.")] = Path(),
 ) -> None:
     """Copy the files of the index entries into a folder, checked, and print their paths."""
-    from roadlake.archive.reading import fetch_file, list_entries
+    from roadlake.archive.reading import fetch_files, list_entries
 
     with roadlake.open() as project:
-        entries = {e["dataHandle"]: e for e in list_entries(project.layer(layer), rsql)}
+        handles = [entry["dataHandle"] for entry in list_entries(project.layer(layer), rsql)]
         output.mkdir(parents=True, exist_ok=True)
-        for handle, entry in entries.items():
-            with output_to(target := output / Path(entry["path"]).name) as out:
-                out.write(fetch_file(project.layer(layer), handle))
-            print(target, flush=True)
-    size = sum(entry["size"] for entry in entries.values())
-    note(f"{counted(len(entries), 'file')}; total size {counted(size, 'byte')}")
+        sizes = []
+        for name, content in fetch_files(project.layer(layer), handles):
+            with output_to(output / name) as out:
+                sizes.append(out.write(content))
+            print(output / name, flush=True)
+    note(f"{counted(len(sizes), 'file')}; total size {counted(sum(sizes), 'byte')}")
 
 
 @commands.command()
@@ -116,19 +119,33 @@ def reindex(layer: LayerName) -> None:
 
 
 @quarantine.command("list")
-def list_quarantined(layer: AnyLayer = None, as_json: AsJson = False) -> None:
-    """List the quarantined records with their reasons. JSON adds their bytes, as Base64."""
+def list_quarantined(
+    layer: AnyLayer = None,
+    limit: Annotated[int, typer.Option(min=0, max=100_000, help="Of records in the table.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Count the quarantined records by reason, and list the oldest.
+
+    JSON has all of them, with their bytes as Base64.
+    """
     from roadlake.archive.export import write_json_list
-    from roadlake.archive.quarantine import quarantined
+    from roadlake.archive.quarantine import quarantined, summary
 
     with roadlake.open() as project:
-        tables = (table for each in _layers(project, layer) for table in quarantined(each))
+        layers = _layers(project, layer)
+        tables = (table for each in layers for table in quarantined(each, with_bytes=as_json))
         if as_json:
             write_json_list(tables, sys.stdout.buffer)
-        else:
-            header = ["layer", "source", "partition", "offset", "reason"]
-            rows = (row for table in tables for row in table.select(header).to_pylist())
-            print_table(header, (list(row.values()) for row in rows))
+            return
+        counts = [(each.name, n, reason) for each in layers for reason, n in summary(each).items()]
+        print_table(["layer", "records", "reason"], counts)
+        header = ["layer", "source", "partition", "offset", "reason"]
+        rows = (row for table in tables for row in table.select(header)[:limit].to_pylist())
+        if listed := [list(row.values()) for row in islice(rows, limit)]:
+            print()
+            print_table(header, listed)
+    if len(listed) < (total := sum(count for _, count, _ in counts)):
+        note(f"Listed {len(listed):,} of {counted(total, 'record')}. See --limit and --json.")
 
 
 @quarantine.command()

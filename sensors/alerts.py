@@ -28,7 +28,7 @@ def alerts(context: dg.SensorEvaluationContext, roadlake: ProjectResource) -> dg
     memory = json.loads(storage.get_cursor_values({_MEMORY}).get(_MEMORY, "{}"))
     failed = recent_failures(instance).items()
     found = [Alert("failed_run", job, cause_of(instance, run)) for job, run in failed]
-    with roadlake.open() as project:
+    with roadlake.kept_open() as project:
         settings = project.settings.alerts
         for layer in project.layers:
             key, results = dg.AssetKey([layer.name, "landing"]), [nothing_quarantined(layer)]

@@ -5,10 +5,12 @@ ended by mistake costs time, never data: the catalog says what is due until it i
 """
 
 import time
+from contextlib import suppress
 
 import dagster as dg
+import psutil
 
-from platform_defs.resources.sign_of_life import is_ours
+from platform_defs.resources.sign_of_life import is_ours, process_of
 
 #: Celery's launcher adds it to the runs that it has sent.
 TASK_TAG = "dagster-celery/task_id"
@@ -43,6 +45,9 @@ def _limit_s(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
 
 def _end(instance: dg.DagsterInstance, run: dg.DagsterRun, silent_s: float) -> None:
     state = "No data is lost, and work that is due is asked for again."
+    if frozen := process_of(run):  # First, since it may hold the lock on Dagster's database.
+        with suppress(psutil.Error):
+            frozen.kill()
     if run.status == _Status.CANCELING:
         instance.report_run_canceled(run)
     elif run.status == _Status.STARTING and TASK_TAG in run.tags:  # Workers may just be busy.

@@ -1,6 +1,7 @@
 """Which days have windows to match, measure or load, or results that Dagster has not heard of?"""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,9 +26,10 @@ _MATCHING, *_FINISHING = STAGE_OF
 def due_windows_watch(job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
     def find(now: Moment) -> Iterator[Work | str]:
         """Asks for the newest day that is due. History has its own lane, apart from live days."""
-        known, due = span_of(days), Due(now.project.result_sets, "live")
-        busy = {*due.days_to_match(), *due.days_to_finish()}
-        yield from day_work(now, job.name, known, "live") if busy else []
+        known, due = span_of(days), due_now(now, "live")
+        to_match, to_finish = due.days_to_match(), due.days_to_finish()
+        yield from day_work(now, job.name, known, due, to_match, to_finish)
+        busy = {*to_match, *to_finish}
         untold = set(due.days_to_count())
         for asset in STAGE_OF:
             untold.update(report_of(now.project, now.instance, asset).behind())
@@ -45,11 +47,16 @@ def lane_of(now: Moment, day: int) -> str:
     return "live" if day > now.project.lake.catalog.now_ms() - _LIVE_MS - DAY_MS else "history"
 
 
-def day_work(now: Moment, job: str, known: Period, scope: Scope) -> Iterator[Work]:
+def due_now(now: Moment, scope: Scope) -> Due:
+    return Due(now.project.result_sets, scope, paced=not now.is_last_chance)
+
+
+def day_work(
+    now: Moment, job: str, known: Period, due: Due, to_match: list[int], to_finish: list[int]
+) -> Iterator[Work]:
     """With workers, live days are split by vehicle and others by day, and speeds follow apart."""
-    sets, settings = now.project.result_sets, now.project.settings
-    due, work = Due(sets, scope), partial(_work, now, job, scope)
-    to_match, to_finish = _within(known, due.days_to_match()), _within(known, due.days_to_finish())
+    scope, settings, work = due.scope, now.project.settings, partial(_work, now, job, due.scope)
+    to_match, to_finish = _within(known, to_match), _within(known, to_finish)
 
     def lane(day: int) -> str:
         name = "rematch" if scope == "backlog" else lane_of(now, day)
@@ -65,7 +72,7 @@ def day_work(now: Moment, job: str, known: Period, scope: Scope) -> Iterator[Wor
         yield work(f"{lane(day)} speeds", [day], _FINISHING, on_worker=bool(settings.postgis))
     for day in to_match:
         for shard in shards_of(settings.dagster.shards) if lane(day) == "live" else [WHOLE]:
-            if shard == WHOLE or day in Due(sets, scope, shard).days_to_match():
+            if shard == WHOLE or day in replace(due, shard=shard).days_to_match():
                 yield work(f"{lane(day)} {shard}", [day], [_MATCHING], shard, on_worker=True)
 
 
@@ -81,7 +88,8 @@ def _work(
 ) -> Work:
     options = dict.fromkeys(assets, DayOptions(redo=False, scope=scope))
     if _MATCHING in assets:
-        options[_MATCHING] = MatchOptions(redo=False, scope=scope, shard=str(shard))
+        paced = not now.is_last_chance
+        options[_MATCHING] = MatchOptions(redo=False, scope=scope, shard=str(shard), paced=paced)
     tags = ((RECIPE_TAG, now.project.result_sets.recipe_id),) if others.get("on_worker") else ()
     keys = None if len(assets) == len(STAGE_OF) else tuple(map(dg.AssetKey, assets))
     return Work(job, lane, tuple(days), keys, options, tags, **others)

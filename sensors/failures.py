@@ -13,8 +13,11 @@ _RUNS_READ = 50
 
 def recent_failures(instance: dg.DagsterInstance) -> dict[str, dg.DagsterRun]:
     """Each of our jobs' newest run that failed in the last minutes."""
+    now = datetime.now(UTC)
     lately = dg.RunsFilter(
-        statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.now(UTC) - _LATELY
+        statuses=[dg.DagsterRunStatus.FAILURE],
+        updated_after=now - _LATELY,
+        updated_before=now + _LATELY,  # The clock may have been set back.
     )
     runs = instance.get_runs(lately, limit=_RUNS_READ)
     return {run.job_name: run for run in reversed(runs) if is_ours(run)}

@@ -8,6 +8,8 @@ import dagster as dg
 from platform_defs.assets.herd import Pacing
 from platform_defs.assets.layers import LandingOptions, waiting_cells
 from platform_defs.sensors.watch import Moment, Watch, Work
+from roadlake.archive.cells import were_shown_lately
+from roadlake.archive.compaction import sorting_is_due
 from roadlake.archive.progress import landing_is_due, shards_to_land
 from roadlake.errors import RoadlakeError
 
@@ -19,7 +21,9 @@ def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watc
     def find(now: Moment) -> Iterator[Work]:
         """Compares the topic's watermarks with the catalog. It never consumes."""
         layer, is_streamed = now.project.layer(name), now.project.is_streamed(name)
-        cells_wait = any(waiting_cells(layer, days, now.instance, now.is_last_chance))
+        cells_wait = sorting_is_due(layer, now.is_last_chance) or any(
+            waiting_cells(layer, days, now.instance, now.is_last_chance)
+        )
         pacing = {f"{name}__cells": Pacing(paced=not now.is_last_chance)}
         try:
             if is_streamed and now.has_workers:
@@ -28,7 +32,10 @@ def kafka_watch(name: str, job: Any, days: dg.DailyPartitionsDefinition) -> Watc
                     share = {f"{name}__landing": LandingOptions(shard=str(shard))}
                     yield Work(job.name, f"{job.name} {shard}", (), landing, share, on_worker=True)
             elif is_streamed and landing_is_due(layer, now.project.kafka, not now.is_last_chance):
-                yield Work(job.name, job.name, options=pacing)
+                if cells_wait or now.is_last_chance or not were_shown_lately(layer):
+                    yield Work(job.name, job.name, options=pacing)
+                else:
+                    yield Work(job.name, job.name, assets=landing)
                 return
         except RoadlakeError:
             if not cells_wait:  # Otherwise the broker's turn to fail comes after the cells'.

@@ -8,7 +8,7 @@ import dagster as dg
 from platform_defs.assets.checks import files_are_maps
 from platform_defs.assets.maps import base_map, map_comparison
 from platform_defs.assets.partitions import span_of
-from platform_defs.sensors.due_windows import day_work
+from platform_defs.sensors.due_windows import day_work, due_now
 from platform_defs.sensors.watch import Moment, Watch, Work, is_shown, newest_version
 from roadlake.operations.promotion import review_version, successor
 
@@ -37,9 +37,11 @@ def rematch_watch(day_job: Any, compare_job: Any, days: dg.DailyPartitionsDefini
         if now.project.maps.active() is None:
             return
         shown = newest_version(now.instance, map_comparison.key)
-        if backlog := list(day_work(now, day_job.name, span_of(days), "backlog")):
+        due = due_now(now, "backlog")
+        waiting = due.days_to_match(), due.days_to_finish()
+        if backlog := list(day_work(now, day_job.name, span_of(days), due, *waiting)):
             yield from backlog
         elif (shown or successor(now.project)) and shown != review_version(now.project):
             yield Work(compare_job.name, lane="rematch", until_done=True)
 
-    return Watch("rematch", find, [day_job, compare_job], interval_s=5)
+    return Watch("rematch", find, [day_job, compare_job], interval_s=10)

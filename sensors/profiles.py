@@ -33,5 +33,5 @@ def traffic_watches(train_job: Any, publish_job: Any) -> list[Watch]:
 
     return [
         Watch("hourly_profiles", find_changed_days, [train_job], cron="22 * * * *"),
-        Watch("traffic_due", find, [train_job, publish_job], interval_s=10),
+        Watch("traffic_due", find, [train_job, publish_job], interval_s=15),
     ]

@@ -14,6 +14,7 @@ import dagster as dg
 from platform_defs.assets.partitions import day_key
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.dead_runs import unfinished_runs
+from roadlake.base.clock import has_passed
 from roadlake.base.retry import backoff_s
 from roadlake.project import Project
 
@@ -25,6 +26,8 @@ WORKER_TAG = "roadlake/on_worker"
 _FIRST_RETRY_S = 5
 _LONGEST_WAIT_S = 120
 _FAILURES_COUNTED = 6
+# It would print a second copy of the run's events, which only a worker's terminal needs.
+_SILENT_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,11 @@ class Work:
         if len(self.days) > 1:
             tags["dagster/asset_partition_range_start"] = day_key(self.days[-1])
             tags["dagster/asset_partition_range_end"] = day_key(self.days[0])
+        loggers = None if self.on_worker else _SILENT_CONSOLE
         return {
             "partition_key": day_key(self.days[0]) if len(self.days) == 1 else None,
             "asset_selection": self.assets,
-            "run_config": dg.RunConfig(ops=dict(self.options)).to_config_dict(),
+            "run_config": dg.RunConfig(dict(self.options), loggers=loggers).to_config_dict(),
             "tags": tags | {WORK_TAG: self.name},
         }
 
@@ -87,22 +91,22 @@ class Watch:
     name: str
     find: Callable[[Moment], Iterator[Work | str]]
     jobs: list[Any]
-    interval_s: int = 1
+    interval_s: int = 3
     cron: str | None = None
 
 
-def as_sensor(watch: Watch) -> dg.SensorDefinition:
+def as_sensor(watch: Watch, interval_s: int) -> dg.SensorDefinition:
     @dg.sensor(
         name=watch.name,
         description=watch.find.__doc__,
         jobs=watch.jobs,
-        minimum_interval_seconds=watch.interval_s,
+        minimum_interval_seconds=interval_s,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(
         context: dg.SensorEvaluationContext, roadlake: ProjectResource
     ) -> list[dg.RunRequest] | dg.SkipReason:
-        return _requests(watch, roadlake, context.instance)
+        return requests_of(watch, roadlake, context.instance)
 
     return sensor
 
@@ -119,7 +123,7 @@ def as_schedule(watch: Watch) -> dg.ScheduleDefinition:
     def schedule(
         context: dg.ScheduleEvaluationContext, roadlake: ProjectResource
     ) -> list[dg.RunRequest] | dg.SkipReason:
-        return _requests(watch, roadlake, context.instance)
+        return requests_of(watch, roadlake, context.instance)
 
     return schedule
 
@@ -141,13 +145,13 @@ def is_shown(instance: dg.DagsterInstance, asset: dg.AssetKey, result: dg.AssetC
     return bool(shown and (shown.passed, shown.description) == (result.passed, result.description))
 
 
-def _requests(
+def requests_of(
     watch: Watch, resource: ProjectResource, instance: dg.DagsterInstance
 ) -> list[dg.RunRequest] | dg.SkipReason:
     # Asked first, so that what a run finishes meanwhile is not requested again.
     busy = {run.tags.get(LANE_TAG) for run in unfinished_runs(instance)}
     requests, reason = [], "Nothing is due."
-    with resource.open() as project:
+    with resource.kept_open() as project:
         for work in watch.find(Moment(project, instance, is_last_chance=False)):
             if isinstance(work, str):
                 reason = work
@@ -175,4 +179,5 @@ def _is_backing_off(instance: dg.DagsterInstance, work: Work) -> bool:
     if not failures:
         return False
     wait_s = backoff_s(failures, _FIRST_RETRY_S, _LONGEST_WAIT_S)
-    return time.time() < (newest[0].end_time or 0) + wait_s
+    ended_ms = round(1000 * (newest[0].end_time or 0))
+    return not has_passed(round(1000 * wait_s), ended_ms, round(1000 * time.time()))

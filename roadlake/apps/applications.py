@@ -12,6 +12,7 @@ from roadlake.apps.declarations import Entity, request_hash
 from roadlake.apps.jars import Jars
 from roadlake.apps.schema import applications
 from roadlake.apps.site import Status, Step, Survey
+from roadlake.base.clock import is_pending
 from roadlake.base.retry import backoff_s
 from roadlake.errors import InputError, RoadlakeError
 
@@ -42,7 +43,9 @@ def readiness(survey: Survey, entity: Entity) -> sa.Row | Step:
     in_flink = None if uri.startswith(SCHEME) else survey.flink.jars()
     failures = 0
     if record and (record.request == request or entity.action != "START"):
-        if record.problem and survey.site.catalog.now_ms() < record.retry_at:
+        if record.problem and is_pending(
+            record.retry_at, _LONGEST_WAIT_S, survey.site.catalog.now_ms()
+        ):
             raise InputError(record.problem)
         if not record.problem and (in_flink is None or record.file_id in in_flink):
             return record

@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from roadlake.apps.application import MessageBatch, load_application
 from roadlake.apps.embedded import crash_report
 from roadlake.apps.schema import embedded
+from roadlake.base.clock import is_pending
 from roadlake.base.retry import backoff_s, despite
 from roadlake.errors import ConflictError, InputError, ServiceError
 from roadlake.lake.catalog.database import Catalog
@@ -76,7 +77,7 @@ class Batches:
         return ordered
 
     def _is_due(self, job: sa.Row) -> bool:
-        if job.problem and self.catalog.now_ms() < job.retry_at:
+        if job.problem and is_pending(job.retry_at, _LONGEST_WAIT_S, self.catalog.now_ms()):
             return False
         try:
             topic = describe_topic(self.kafka, job.input)

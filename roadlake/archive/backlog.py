@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import positions
+from roadlake.base.duckdb_connection import open_duckdb
 from roadlake.lake.catalog.schema import files
 from roadlake.streams.records import SMALL_BATCH_ROWS
 
@@ -57,15 +58,7 @@ def due(starts: LogPositions, ends: LogPositions) -> Counter[Log]:
 
 def read_between(layer: Layer, starts: LogPositions, ends: LogPositions) -> Iterator[pa.Table]:
     """Each file is read once. What does not fit in memory is sorted on disk."""
-    import duckdb  # Slow to import, and sensors never need it.
-
-    with (
-        tempfile.TemporaryDirectory(prefix="roadlake-") as folder,
-        duckdb.connect(
-            config={"temp_directory": folder, "memory_limit": "1GB", "threads": 1}
-        ) as db,
-    ):
-        db.execute("SET enable_progress_bar = false")
+    with tempfile.TemporaryDirectory(prefix="roadlake-") as folder, open_duckdb(folder) as db:
         rows = size = 0
         for chunk in _chunks(layer, starts, ends):
             relation = db.from_arrow(chunk)

@@ -9,17 +9,19 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import pyarrow as pa
 import sqlalchemy as sa
 
+from roadlake.archive.cells import show_at_once, touch_cells
 from roadlake.archive.changes import RecordsChanged
-from roadlake.archive.minutes import covered_minutes
-from roadlake.archive.schema import cells, coverage, incidents, index_entries, positions, sources
+from roadlake.archive.minutes import covered_minutes, minutes_of
+from roadlake.archive.schema import coverage, incidents, index_entries, positions, sources
 from roadlake.base.clock import DAY_MS
 from roadlake.errors import ConflictError
 from roadlake.lake.catalog.database import in_chunks, insert_rows, rows_among
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Written
-from roadlake.streams.progress import Incident, Source
+from roadlake.streams.progress import STREAMED, Incident, Source
 
 #: Source, partition, first offset, last offset, number of records.
 Span = tuple[str, int, int, int, int]
@@ -52,6 +54,7 @@ class ArchiveFile:
     #: Hour, minutes and fixes, as in the catalog's `coverage`.
     coverage: list[tuple[int, int, int]]
     reasons: dict[str, int] | None = None
+    writer: int | None = None
 
 
 @dataclass
@@ -71,20 +74,29 @@ class Batch:
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
 
-def apply(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
+def apply(tx: sa.Connection, lake: Lake, batch: Batch, fixes: pa.Table | None = None) -> None:
+    """`fixes` are those that it adds or removes. A journal names no vehicle, and has none."""
     now = lake.catalog.now_ms()
     _move(tx, batch, now)
     lake.drop(tx, batch.drops)
     _balance(tx, batch)
     _register(tx, lake, batch)
-    changed_cells, minutes = _reach(tx, [added.file.id for added in batch.adds] + batch.drops)
+    added, is_mixed = [each.file.id for each in batch.adds], index_entries.c.first_row.is_not(None)
+    left = _cells_of(tx, batch.drops)
+    changed = left | _cells_of(tx, added, ~is_mixed)
+    renewed = changed if batch.effect != "layout" else _cells_of(tx, batch.drops, is_mixed)
+    touch_cells(tx, batch.layer, changed, renewed)
     if batch.effect != "layout":
-        shrunk, expired = _reach(tx, batch.drops)[0], batch.effect == "expiry"
-        lake.notify(tx, RecordsChanged(batch.layer, now, minutes, shrunk, expired))
+        is_streamed = bool(batch.source and batch.source.source.startswith(STREAMED))
+        if not is_streamed:
+            show_at_once(tx, batch.layer)
+        minutes = _minutes_in(tx, added + batch.drops) if fixes is None else minutes_of(fixes)
+        expired = batch.effect == "expiry"
+        event = RecordsChanged(batch.layer, now, minutes, left, expired, fixes, is_streamed)
+        lake.notify(tx, event)
     for chunk in in_chunks(batch.drops):
         tx.execute(index_entries.delete().where(index_entries.c.file_id.in_(chunk)))
         tx.execute(coverage.delete().where(coverage.c.file_id.in_(chunk)))
-    _touch_cells(tx, batch, changed_cells)
 
 
 def heads_of(tx: sa.Connection, layer: str, source: str | None) -> dict[int, str]:
@@ -172,6 +184,7 @@ def _register(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
             memory_bytes=added.memory_bytes,
             spans=added.spans,
             reasons=added.reasons,
+            writer=added.writer,
         )
         ours = {"file_id": added.file.id, "layer": batch.layer}
         entries += [_BLANK_ENTRY | e | ours | {"number": n} for n, e in enumerate(added.entries)]
@@ -180,23 +193,14 @@ def _register(tx: sa.Connection, lake: Lake, batch: Batch) -> None:
     insert_rows(tx, coverage, hours)
 
 
-def _reach(tx: sa.Connection, file_ids: list[str]) -> tuple[set[tuple[int, str]], set[int]]:
-    """The cells that these files are in, and the minutes that they have fixes for."""
-    days_and_tiles, minutes = set(), set()
-    for chunk in in_chunks(file_ids):
-        entries = sa.select(index_entries.c.window_start, index_entries.c.cell_tile)
-        for start, tile in tx.execute(entries.where(index_entries.c.file_id.in_(chunk))):
-            days_and_tiles.add((start - start % DAY_MS, tile))
-        minutes |= covered_minutes(tx, coverage.c.file_id.in_(chunk))
-    return days_and_tiles, minutes
+def _cells_of(
+    tx: sa.Connection, file_ids: list[str], *which: sa.ColumnElement[bool]
+) -> set[tuple[int, str]]:
+    entries = sa.select(*index_entries.c["window_start", "cell_tile"]).where(*which).distinct()
+    found = rows_among(tx, entries, index_entries.c.file_id, file_ids)
+    return {(start - start % DAY_MS, tile) for start, tile in found}
 
 
-def _touch_cells(tx: sa.Connection, batch: Batch, changed: set[tuple[int, str]]) -> None:
-    new = {"version": 0, "changes": 1, "reported": 0, "described": 0, "compacted": 0}
-    raised = cells.update().values(
-        changes=cells.c.changes + 1, version=cells.c.version + int(batch.effect != "layout")
-    )
-    for day, tile in changed:
-        cell = {"layer": batch.layer, "day": day, "tile": tile}
-        if not tx.execute(raised.filter_by(**cell)).rowcount:
-            tx.execute(cells.insert(), cell | new)
+def _minutes_in(tx: sa.Connection, file_ids: list[str]) -> set[int]:
+    of_chunks = (covered_minutes(tx, coverage.c.file_id.in_(ids)) for ids in in_chunks(file_ids))
+    return set().union(*of_chunks)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import cells, index_entries
-from roadlake.base.clock import ALWAYS, DAY_MS, Period
+from roadlake.base.clock import ALWAYS, DAY_MS, MINUTE_MS, Period, has_passed
 from roadlake.lake.catalog.database import set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
@@ -16,6 +16,10 @@ from roadlake.lake.files import Lake
 #: Who follows the cells' changes: Dagster, the manifests or compaction.
 CellFollower = Literal["reported", "described", "compacted"]
 _SHOWING: tuple[CellFollower, ...] = "reported", "described"
+_SHOWN_EVERY_MS = 10 * MINUTE_MS
+
+#: A cell's day and tile.
+CellKey = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,52 @@ class Cell:
         return sum(file.size for file in self.files)
 
 
-def changed_cells(
-    layer: Layer, follower: CellFollower | None, days: Period
-) -> list[tuple[int, str]]:
-    """The day and tile of each cell that changed since the follower saw it, newest first.
+def touch_cells(
+    tx: sa.Connection, layer: str, changed: set[CellKey], renewed: set[CellKey]
+) -> None:
+    """All of them have other files, and the `renewed` ones other records."""
+    new = {"version": 0, "changes": 1, "reported": 0, "described": 0, "compacted": 0}
+    raised = cells.update().values(changes=cells.c.changes + 1)
+    for day, tile in changed:
+        cell = {"layer": layer, "day": day, "tile": tile}
+        version = cells.c.version + int((day, tile) in renewed)
+        if not tx.execute(raised.filter_by(**cell).values(version=version)).rowcount:
+            tx.execute(cells.insert(), cell | new)
 
-    With no follower, that is every cell.
+
+def changed_cells(
+    layer: Layer, follower: CellFollower | None, days: Period, only_new: bool = False
+) -> list[CellKey]:
+    """The cells that changed since the follower saw them, newest first.
+
+    With no follower, that is every cell. `only_new` takes those that it has never seen.
     """
-    seen = cells.c[follower] if follower else 0
-    changed = sa.select(cells.c.day, cells.c.tile).filter_by(layer=layer.name)
+    seen = cells.c[follower] if follower else sa.literal(0)
+    changed = sa.select(cells.c.day, cells.c.tile, seen).filter_by(layer=layer.name)
     # Sorted and narrowed here, or the database would take the index that has every cell.
     found = layer.lake.catalog.rows(changed.where(cells.c.changes != seen))
-    known = [(day, tile) for day, tile in found if days.start <= day < days.end]
-    return sorted(known, key=lambda cell: (-cell[0], cell[1]))
+    known = [(day, tile) for day, tile, saw in found if not (only_new and saw)]
+    in_days = (place for place in known if days.start <= place[0] < days.end)
+    return sorted(in_days, key=lambda place: (-place[0], place[1]))
+
+
+def were_shown_lately(layer: Layer) -> bool:
+    """Then what a topic adds to its cells can wait."""
+    shown_at = int(layer.lake.catalog.fact(_shown_fact(layer.name)) or 0)
+    return not has_passed(_SHOWN_EVERY_MS, shown_at, layer.lake.catalog.now_ms())
+
+
+def note_shown(layer: Layer) -> None:
+    with layer.lake.catalog.write() as tx:
+        set_fact(tx, _shown_fact(layer.name), str(layer.lake.catalog.now_ms()))
+
+
+def show_at_once(tx: sa.Connection, layer: str) -> None:
+    set_fact(tx, _shown_fact(layer), "0")
+
+
+def _shown_fact(layer: str) -> str:
+    return f"cells_shown_at:{layer}"
 
 
 def first_day(layer: Layer) -> int | None:
@@ -76,6 +113,7 @@ def report_to(lake: Lake, listener: str, since: int) -> None:
 def read_cell(layer: Layer, day: int, tile: str) -> Cell:
     """A day and tile that never held a record gives an empty cell with no changes."""
     file_ids = sa.select(index_entries.c.file_id).filter_by(layer=layer.name, cell_tile=tile)
+    file_ids = file_ids.where(index_entries.c.first_row.is_(None))
     in_day = index_entries.c.window_start.between(day, day + DAY_MS - 1)
     with layer.lake.catalog.read() as tx:
         cell = tx.execute(cells.select().filter_by(layer=layer.name, day=day, tile=tile)).first()

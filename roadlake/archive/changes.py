@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 
 @dataclass(frozen=True)
 class RecordsChanged:
@@ -13,6 +15,10 @@ class RecordsChanged:
     shrunk_cells: set[tuple[int, str]]
     #: They went by age, so what was made from them stays.
     expired: bool
+    #: The `vehicle_id` and `timestamp` of the fixes that were gained or lost, where that is known.
+    fixes: pa.Table | None
+    #: They came from a topic, so more may follow.
+    is_streamed: bool
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import hmac
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import msgspec
 import numpy as np
@@ -28,6 +29,7 @@ KEY_FACT = "erasure_key"
 
 # A record that claims to have been sent before the year 2000 had no clock.
 _FIRST_SOUND_MS = 946_684_800_000
+_HASHES_KEPT = 200_000
 
 
 def keyed_hash(key: str, vehicle: bytes) -> str:
@@ -183,7 +185,7 @@ class Erased:
     def of(self, vehicle: bytes) -> list[Erasure]:
         if len(vehicle) not in self._lengths:
             return []
-        return self._by_hash.get(keyed_hash(self.key, vehicle), [])
+        return self._by_hash.get(self._hash_of(vehicle), [])
 
     def rename_sources(self, tx: sa.Connection) -> None:
         """Imported files that are named after an erased vehicle lose their name."""
@@ -206,6 +208,11 @@ class Erased:
             if lost_records or length >= TELLING_LENGTH
             for start in starts
         )
+
+    @cached_property
+    def _hash_of(self) -> Callable[[bytes], str]:
+        """Most files name the same vehicles."""
+        return lru_cache(_HASHES_KEPT)(partial(keyed_hash, self.key))
 
     @cached_property
     def _lengths(self) -> set[int]:
@@ -231,8 +238,10 @@ class Erased:
             return
         is_ours = np.any([ours for _, ours in found], axis=0)
         rows = np.unique(named.rows[is_ours])
-        finding.shared.update(part.rows[np.intersect1d(named.rows[~is_ours], rows)].tolist())
-        part = DecodedPart(part.rows[rows], part.table.take(rows))
+        is_hit = np.zeros(len(part.table), bool)
+        is_hit[rows] = True
+        finding.shared.update(part.rows[named.rows[~is_ours & is_hit[named.rows]]].tolist())
+        part = DecodedPart(part.rows[rows], part.table.filter(is_hit))
         seen = layer.codec.sightings(part.table)
         if sound:
             ms = seen.times.cast(pa.int64())

@@ -1,6 +1,6 @@
 """End the life of records that are older than their layer's `ttl`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -22,8 +22,7 @@ def expire(layer: Layer, first: Callable[[set[int]], None] | None = None) -> int
     """
     if layer.settings.ttl is None:
         return 0
-    limit = layer.lake.catalog.now_ms() - milliseconds(layer.settings.ttl)
-    old = layer.live_files("records", "quarantine").where(files.c.archived_at < limit)
+    old = layer.live_files().where(past_ttl(layer))
     with layer.lake.catalog.read() as tx:
         found = tx.execute(old).all()
         hours = sa.select(coverage.c.hour).distinct()
@@ -31,6 +30,19 @@ def expire(layer: Layer, first: Callable[[set[int]], None] | None = None) -> int
         days = {hour - hour % DAY_MS for hour in tx.scalars(hours)}
     if first and days:
         first(days)
+    return drop_expired(layer, found)
+
+
+def past_ttl(layer: Layer) -> sa.ColumnElement[bool]:
+    """Which files those are, live or dropped."""
+    if layer.settings.ttl is None:
+        return sa.false()
+    limit = layer.lake.catalog.now_ms() - milliseconds(layer.settings.ttl)
+    is_archived = files.c.kind.in_(["records", "quarantine"])
+    return (files.c.owner == layer.name) & is_archived & (files.c.archived_at < limit)
+
+
+def drop_expired(layer: Layer, found: Sequence[sa.Row]) -> int:
     expired = 0
     for chunk in in_chunks(found):
         batch = new_batch(layer, effect="expiry", removes=True, drops=[file.id for file in chunk])

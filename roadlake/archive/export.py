@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import BinaryIO
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from roadlake.archive.rows import Rows
+from roadlake.base.duckdb_connection import open_duckdb
 
 # Text that a spreadsheet would run. A signed number is harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^0-9.\s])"
 _JSON_ROWS_AT_ONCE = 20_000
+_database = cache(open_duckdb)
 
 
 def write_rows(rows: Rows, file_format: str, out: BinaryIO) -> None:
@@ -120,7 +122,7 @@ def _as_json(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _through_duckdb(expression: str, values: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    with duckdb.cursor() as cursor:
+    with _database().cursor() as cursor:
         return cursor.from_arrow(pa.table({"value": values})).select(expression).to_arrow_table()[0]
 
 

@@ -9,7 +9,6 @@ from roadlake.archive.formats import read_schema
 from roadlake.archive.layer import Layer
 from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.schema import files
-from roadlake.settings.layers import RECEIVED
 
 
 def doubtful_schemas(layer: Layer) -> set[str]:
@@ -41,10 +40,7 @@ def settle_if_empty(tx: sa.Connection, layer: Layer) -> None:
 
 
 def _has_one_time(layer: Layer) -> bool:
-    on_receipt = any(
-        a.type == "timewindow" and a.name.lower() == RECEIVED for a in layer.settings.index
-    )
-    return layer.settings.holds_single_fixes or on_receipt
+    return layer.settings.holds_single_fixes or layer.settings.is_indexed_by_receipt
 
 
 def _fact(layer: Layer) -> str:

@@ -1,19 +1,24 @@
 """A layer's fixes by the minute, whatever its codec and index."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from roadlake.archive.contents import mixed_files
 from roadlake.archive.formats import read_table
 from roadlake.archive.layer import Layer
 from roadlake.archive.minutes import minutes_in
 from roadlake.archive.schema import coverage, index_entries
 from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
-from roadlake.base.fixes import FIXES
+from roadlake.base.parallel import in_parallel
+from roadlake.base.parquet import Among, is_among
 from roadlake.lake.catalog.schema import files
+
+_FIX_BYTES = 64
 
 
 def fixes_per_minute(layer: Layer, period: Period) -> Counter[int]:
@@ -26,22 +31,24 @@ def fixes_per_minute(layer: Layer, period: Period) -> Counter[int]:
 
 
 def read_fixes(
-    layer: Layer, minutes: set[int], keep: Callable[[pa.Table], pa.Table] = lambda fixes: fixes
-) -> pa.Table:
-    """The fixes in the minutes that start at these times, across tiles. `keep` filters them."""
+    layer: Layer, minutes: set[int], vehicles: Collection[str] | None = None
+) -> Iterator[pa.Table]:
+    """File by file, the fixes in the minutes that start at these times, across tiles."""
     period = Period(min(minutes), max(minutes) + MINUTE_MS)
-    paths = {
-        row.path
+    rows_by_path = {
+        row.path: row.rows
         for row in _coverage(layer, period)
         if not minutes.isdisjoint(minutes_in(row.hour, row.minutes))
     }
     wanted = np.array(sorted(minutes)) // MINUTE_MS
-    tables = [FIXES.empty_table()]
-    for path in paths:
-        fixes = layer.codec.fixes(read_table(layer.lake, path, layer.codec.fix_columns))
-        minute = fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS
-        tables.append(keep(fixes.filter(np.isin(minute, wanted))))
-    return pa.concat_tables(tables)
+    among = None if vehicles is None else Among("vehicle_id", vehicles)
+    # Only then are a file's rows the fixes themselves.
+    in_file = among if layer.settings.holds_single_fixes else None
+    read = partial(read_table, layer.lake, columns=layer.codec.fix_columns, among=in_file)
+    for table in in_parallel(read, rows_by_path, lambda path: _FIX_BYTES * rows_by_path[path]):
+        fixes = layer.codec.fixes(table)
+        is_ours = np.isin(fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS, wanted)
+        yield fixes.filter(is_ours & is_among(fixes, among) if among else is_ours)
 
 
 def cells_with_fixes(tx: sa.Connection, layer: str, period: Period) -> list[tuple[int, str]]:
@@ -52,8 +59,15 @@ def cells_with_fixes(tx: sa.Connection, layer: str, period: Period) -> list[tupl
     return sorted({(start - start % DAY_MS, tile) for start, tile in found})
 
 
+def has_mixed_fixes(tx: sa.Connection, layer: str, period: Period) -> bool:
+    """Whether fixes of an hour of the period have yet to be sorted into their cells."""
+    ours = sa.exists().where(coverage.c.file_id == files.c.id, _touches(layer, period))
+    return tx.execute(mixed_files(layer).where(ours).limit(1)).first() is not None
+
+
 def _coverage(layer: Layer, period: Period) -> list[sa.Row]:
-    hours = sa.select(coverage, files.c.path).join(files, files.c.id == coverage.c.file_id)
+    hours = sa.select(coverage, *files.c["path", "rows"])
+    hours = hours.join(files, files.c.id == coverage.c.file_id)
     return layer.readable_rows(hours.where(_touches(layer.name, period)))
 
 

@@ -1,15 +1,17 @@
 """Tables to archive files and back. A file's extension tells its format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from roadlake.archive.avro_files import read_avro, read_avro_schema, write_avro
+from roadlake.base.parquet import ROW_GROUP, Among, is_among, read_parquet
 from roadlake.lake.files import Lake
 
-_ROW_GROUP = 100_000
+#: The names of columns, or a test of a name. None is all.
+Columns = Collection[str] | Callable[[str], bool] | None
 
 
 def encode(table: pa.Table, file_format: str) -> bytes | pa.Buffer:
@@ -21,23 +23,25 @@ def encode(table: pa.Table, file_format: str) -> bytes | pa.Buffer:
     pq.write_table(
         table,
         sink,
-        row_group_size=_ROW_GROUP,
+        row_group_size=ROW_GROUP,
         compression="zstd",
         use_dictionary=["vehicle_id", "_source", "_partition", "_key"],
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
-        write_statistics=deltas,
+        write_statistics=[*deltas, "vehicle_id"],
         write_page_checksum=True,
     )
     return sink.getvalue()
 
 
-def read_table(lake: Lake, path: str, columns: Sequence[str] | None = None) -> pa.Table:
+def read_table(
+    lake: Lake, path: str, columns: Columns = None, among: Among | None = None
+) -> pa.Table:
     """Columns that the file lacks are left out."""
     with lake.opening(path) as file:
-        return _decode(file, path, columns)
+        return _decode(file, path, columns, among)
 
 
-def read_checked(lake: Lake, file: sa.Row, columns: Sequence[str] | None = None) -> pa.Table:
+def read_checked(lake: Lake, file: sa.Row, columns: Columns = None) -> pa.Table:
     """For whatever replaces a file: its damage must not get a new, sound checksum."""
     return _decode(pa.BufferReader(lake.read_checked(file)), file.path, columns)
 
@@ -47,12 +51,19 @@ def read_schema(lake: Lake, path: str) -> pa.Schema:
         return read_avro_schema(file) if path.endswith(".avro") else pq.read_schema(file)
 
 
-def _decode(file: pa.NativeFile, path: str, columns: Sequence[str] | None) -> pa.Table:
-    if path.endswith(".avro"):
-        table = read_avro(file)
-        return table.select([c for c in table.column_names if columns is None or c in columns])
-    parquet = pq.ParquetFile(file, page_checksum_verification=True)
-    return parquet.read(columns, use_threads=False)
+def format_of(path: str) -> str:
+    return path.rpartition(".")[2]
+
+
+def _decode(
+    file: pa.NativeFile, path: str, columns: Columns, among: Among | None = None
+) -> pa.Table:
+    wanted = columns if callable(columns) else lambda name: columns is None or name in columns
+    if not path.endswith(".avro"):
+        return read_parquet(file, wanted, among)[0]
+    table = read_avro(file)
+    table = table.filter(is_among(table, among)) if among else table
+    return table.select(list(filter(wanted, table.column_names)))
 
 
 def _is_integral(kind: pa.DataType) -> bool:

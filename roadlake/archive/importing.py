@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from roadlake.archive.batch import Move
-from roadlake.archive.committing import commit, contents_of, new_batch, replace_file
+from roadlake.archive.committing import commit, new_batch, replace_file, thin_out
+from roadlake.archive.contents import contents_of
 from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import Landed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import IMPORTED, Placed, place, place_in_steps
 from roadlake.archive.replacing import replace_each
-from roadlake.archive.rewriting import entries_of
 from roadlake.archive.schema import positions
 from roadlake.archive.tracefiles.files import TraceFile
 from roadlake.archive.tracefiles.options import ReadOptions
@@ -141,9 +141,8 @@ class FileImport:
         return sum(rows for source, *_, rows in file.spans if source == self.source.source)
 
     def _remove_from(self, file: sa.Row) -> list[str]:
-        contents = []
-        if self._ours_in(file) < file.rows:
-            table = read_checked(self.layer.lake, file)
-            others = table.filter(pc.not_equal(table["_source"], self.source.source))
-            contents.append((others, entries_of(self.layer, file)))
-        return replace_file(self.layer, file, contents, removes=True)
+        if self._ours_in(file) == file.rows:  # Even a damaged one can go.
+            return replace_file(self.layer, file, [], removes=True)
+        table = read_checked(self.layer.lake, file)
+        is_other = pc.not_equal(table["_source"], self.source.source)
+        return thin_out(self.layer, file, table, is_other.to_numpy())

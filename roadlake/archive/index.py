@@ -15,6 +15,7 @@ from roadlake.codecs.base import Codec
 from roadlake.settings.layers import RECEIVED, TILE_TYPES, VALUE_TYPES, IndexAttribute
 from roadlake.streams.records import RAW
 
+AHEAD = "its time is more than a day ahead"
 MAX_KEYS_PER_RECORD = 1000
 #: The keys in each time window, times the windows.
 MAX_ENTRIES_PER_RECORD = 100_000
@@ -159,7 +160,7 @@ def _windows(times: Values, width: int, earliest: int, latest: int, faults: dict
     fits = (ms >= earliest) & (ms <= latest)
     if not fits.all():
         is_lost = ~np.isin(rows, rows[fits])
-        add_faults(faults, rows[is_lost & (ms > latest)], "its time is more than a day ahead")
+        add_faults(faults, rows[is_lost & (ms > latest)], AHEAD)
         too_old = "its time is too far back; if that is right, set the layer's `earliest`"
         add_faults(faults, rows[is_lost], too_old)
         ms, rows = ms[fits], rows[fits]
@@ -210,7 +211,7 @@ def _cast(values: pa.Array, wanted: pa.DataType) -> pa.Array:
 def _from_function(
     function: KeyFunction, attribute: IndexAttribute, table: pa.Table, faults: dict[int, str]
 ) -> Values:
-    decoded = table.drop_columns(RAW.names)
+    decoded = table.drop_columns([name for name in RAW.names if name in table.column_names])
     records = (record for batch in decoded.to_batches(1000) for record in batch.to_pylist())
     texts: list[list[str]] = []
     for row, record in enumerate(records):

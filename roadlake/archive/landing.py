@@ -9,11 +9,13 @@ from functools import partial
 import numpy as np
 
 from roadlake.archive.batch import Move
-from roadlake.archive.committing import commit, contents_of, new_batch
+from roadlake.archive.committing import commit, new_batch
+from roadlake.archive.contents import contents_of
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import Placed, place, place_in_steps
 from roadlake.archive.progress import BATCH_ROWS, stored_progress
 from roadlake.archive.repeats import without_repeats
+from roadlake.archive.slow_clock import clock_problem
 from roadlake.base.clock import iso_time
 from roadlake.base.retry import despite_conflicts
 from roadlake.base.shards import WHOLE, Shard
@@ -39,14 +41,12 @@ _REMEDY = (
 class Landed:
     rows: int = 0
     quarantined: int = 0
-    files: int = 0
     #: The commonest reasons for the quarantine.
     reasons: Counter[str] = field(default_factory=Counter)
 
     def count(self, placed: Placed) -> None:
         self.rows += sum(len(group.table) for group in placed.groups)
         self.quarantined += len(placed.quarantine)
-        self.files += len(placed.groups)
         self.reasons.update(placed.quarantine["reason"].to_pylist())
         self.reasons = Counter(dict(self.reasons.most_common(100)))
 
@@ -67,6 +67,8 @@ def land(layer: Layer, kafka: Kafka, batch_rows: int = BATCH_ROWS, shard: Shard 
         )
         if progress.positions and not layer.lake.ownership.is_copy:
             show_offsets(reader, progress.starts)
+    if problem := clock_problem(layer):
+        log.warning("%s", problem)
     return landed
 
 
@@ -160,6 +162,7 @@ def commit_placed(
     at = progress.positions
     moves = [Move(p, at[p].batch, records=count, **at[p].stored()) for p, count in counts.items()]
     news = {"source": progress.source, "moves": moves, "incidents": progress.incidents}
-    commit(layer, batch := new_batch(layer, archived_at=now, **news), contents_of(layer, placed))
+    batch = new_batch(layer, archived_at=now, **news)
+    commit(layer, batch, contents_of(layer, placed), may_mix=True)
     at.update({partition: replace(at[partition], batch=batch.id) for partition in counts})
     progress.note_kept(layer.name)

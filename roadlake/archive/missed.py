@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.committing import contents_of, new_batch, without_erased
+from roadlake.archive.committing import new_batch, without_erased
+from roadlake.archive.contents import contents_of
 from roadlake.archive.erased import Erased
 from roadlake.archive.layer import Layer
 from roadlake.archive.offset_sets import OffsetSet

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.index import Group, add_faults
+from roadlake.archive.index import AHEAD, Group, add_faults
 from roadlake.archive.layer import Layer
+from roadlake.base.clock import DAY_MS, HOUR_MS, day_of
 from roadlake.base.failures import in_halves
 from roadlake.base.fixes import FIXES
 from roadlake.codecs.base import DecodedPart
@@ -21,7 +22,10 @@ from roadlake.streams.records import RAW
 IMPORTED = "file:"
 #: How the reason begins for a record that failed in a way that no codec expects.
 UNFORESEEN = "reading the record raised"
+#: With a day. Upkeep finds such records by it, and tries them again then.
+AHEAD_WITH_KAFKA = f"{AHEAD}, and Kafka dates it {{}}; check this machine's clock"
 
+_LAST_TIME_MS = 253_402_300_799_999  # The end of the year 9999.
 _FILES_AT_ONCE = 1000
 
 T = TypeVar("T")
@@ -49,6 +53,7 @@ def place(
         return groups
 
     groups = isolating(group, records, faults)
+    _blame_the_clock(records, faults, layer.lake.catalog.now_ms())
     rows = sorted(faults)
     kept = [*RAW.names, *(FIXES.names if _has_fixes(records) else [])]
     quarantine = records.select(kept).take(np.array(rows, np.int64))
@@ -117,6 +122,14 @@ def isolating(
     not_theirs = RoadlakeError, MemoryError, OSError
     parts = in_halves(range(len(records)), attempt, blame, on=(Exception,), but=not_theirs)
     return [result for part in parts for result in part]
+
+
+def _blame_the_clock(records: pa.Table, faults: dict[int, str], now_ms: int) -> None:
+    if rows := [row for row, reason in faults.items() if reason == AHEAD]:
+        sent = records["_received"].take(rows).cast(pa.int64()).fill_null(0).to_pylist()
+        for row, sent_ms in zip(rows, sent, strict=True):
+            if now_ms + DAY_MS - HOUR_MS < sent_ms <= _LAST_TIME_MS:
+                faults[row] = AHEAD_WITH_KAFKA.format(day_of(sent_ms))
 
 
 def _selected(

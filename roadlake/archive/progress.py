@@ -2,6 +2,7 @@
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import positions, sources
+from roadlake.base.clock import has_passed
 from roadlake.base.shards import Shard, shards_of
 from roadlake.settings.base import milliseconds
 from roadlake.streams.kafka import TIMEOUT_S, Kafka
@@ -49,6 +50,6 @@ def shards_to_land(layer: Layer, kafka: Kafka, wait_for_flush: bool, total: int)
 
 
 def _has_waited(layer: Layer, progress: Progress, topic: TopicState, wait_for_flush: bool) -> bool:
-    last_flush = max((position.moved_at for position in progress.positions.values()), default=0)
-    flush_passed = layer.lake.catalog.now_ms() - last_flush >= milliseconds(layer.settings.flush)
+    now, flush_ms = layer.lake.catalog.now_ms(), milliseconds(layer.settings.flush)
+    flush_passed = all(has_passed(flush_ms, at.moved_at, now) for at in progress.positions.values())
     return progress.lag(topic) >= (1 if flush_passed or not wait_for_flush else BATCH_ROWS)

@@ -1,16 +1,18 @@
 """Find and read a layer's records through its index."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from roadlake.archive.contents import MIXED
 from roadlake.archive.first_times import doubtful_schemas
-from roadlake.archive.formats import read_schema, read_table
+from roadlake.archive.formats import encode, format_of, read_checked, read_schema, read_table
 from roadlake.archive.index import tiling_of
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import blank_table
@@ -19,39 +21,47 @@ from roadlake.archive.rsql.literals import Attribute
 from roadlake.archive.rsql.parse import parse_filter
 from roadlake.archive.rsql.records import check_names, to_mask
 from roadlake.archive.rsql.sql import to_sql
-from roadlake.archive.rsql.tree import Node
+from roadlake.archive.rsql.tree import Node, conditions, required_values
 from roadlake.archive.schema import index_entries
-from roadlake.errors import InputError
+from roadlake.base.clock import Period
+from roadlake.base.parallel import in_parallel
+from roadlake.base.parquet import Among
+from roadlake.errors import InputError, RoadlakeError
 from roadlake.lake.catalog.schema import files
 from roadlake.settings.layers import TILE_TYPES
 from roadlake.streams.records import RAW
 
 _entries_with_files = index_entries.join(files, files.c.id == index_entries.c.file_id)
+_is_whole = index_entries.c.first_row.is_(None)
+_rows = sa.func.coalesce(index_entries.c.end_row - index_entries.c.first_row, files.c.rows)
 
 
 def list_entries(layer: Layer, rsql: str | None = None) -> list[dict[str, Any]]:
-    """One index entry for each file and combination of attribute values."""
+    """One index entry for each file and combination of attribute values.
+
+    Records in a mixed file have no file of their own yet, so nothing describes one.
+    """
     attributes = _attributes(layer)
+    described = {"size": "size", "checksum": "checksum", "CRC": "crc", "path": "path"}
+    own = {name: sa.case((_is_whole, files.c[column])) for name, column in described.items()}
     found = (
-        sa.select(index_entries, *files.c["path", "size", "checksum", "crc", "rows"])
+        sa.select(index_entries, _rows.label("rows"), *(c.label(n) for n, c in own.items()))
         .select_from(_entries_with_files)
         .where(index_entries.c.layer == layer.name)
         .order_by(*index_entries.c["window_start", "tile", "file_id", "number"])
     )
     if rsql:
-        queryable = {"size": Attribute(files.c.size, "int"), **attributes}
+        queryable = {"size": Attribute(own["size"], "int"), **attributes}
         found = found.where(to_sql(parse_filter(rsql), queryable, strict=True))
     entries = [row._mapping for row in layer.readable_rows(found)]
     columns = list(layer.index.columns())
     return [
         {
-            "dataHandle": entry["file_id"],
+            "dataHandle": entry["file_id"]
+            + ("" if entry["path"] else f"_{entry['first_row']}_{entry['end_row']}"),
             **{a.name: layer.index.label(a, entry[column]) for a, column in columns},
-            "rows": entry["rows"],
-            "size": entry["size"],
-            "checksum": entry["checksum"],
-            "CRC": entry["crc"],
-            "path": layer.lake.storage.uri(entry["path"]),
+            **{name: entry[name] for name in ("rows", "size", "checksum", "CRC")},
+            "path": entry["path"] and layer.lake.storage.uri(entry["path"]),
         }
         for entry in entries
     ]
@@ -66,30 +76,43 @@ def totals_by_tile(layer: Layer, most_tiles: int) -> dict[int, dict[str, int]]:
             tiles = sa.select(sa.func.count(tile.distinct())).where(ours)
             if tx.execute(tiles).scalar_one() <= most_tiles:
                 break
-        start = entries.window_start
+        start, place = entries.window_start, (entries.file_id, entries.first_row)
         first, last = sa.func.min(start).label("first"), sa.func.max(start).label("last")
-        by_file = sa.select(tile, entries.file_id, first, last).where(ours)
-        each = by_file.group_by("parent", entries.file_id).subquery()
+        rows = sa.func.max(entries.end_row - entries.first_row).label("rows")
+        each = sa.select(tile, *place, rows, first, last).where(ours)
+        places = each.group_by("parent", *place).subquery()
         sums = {
-            "records": sa.func.sum(files.c.rows),
-            "files": sa.func.count(),
-            "bytes": sa.func.sum(files.c.size),
-            "first": sa.func.min(each.c.first),
-            "last": sa.func.max(each.c.last),
+            "records": sa.func.sum(sa.func.coalesce(places.c.rows, files.c.rows)),
+            "files": sa.func.count(files.c.id.distinct()),
+            "bytes": sa.func.sum(
+                sa.func.coalesce(files.c.size * places.c.rows // files.c.rows, files.c.size)
+            ),
+            "first": sa.func.min(places.c.first),
+            "last": sa.func.max(places.c.last),
         }
-        joined = sa.select(each.c.parent, *sums.values()).join(files, files.c.id == each.c.file_id)
-        found = tx.execute(joined.group_by(each.c.parent))
+        joined = sa.select(places.c.parent, *sums.values())
+        joined = joined.join(files, files.c.id == places.c.file_id)
+        found = tx.execute(joined.group_by(places.c.parent))
         return {number: dict(zip(sums, map(int, row), strict=True)) for number, *row in found}
 
 
-def fetch_file(layer: Layer, data_handle: str) -> pa.Buffer:
-    (file,) = layer.lake.catalog.rows(files.select().where(files.c.id == data_handle))
-    return layer.lake.read_checked(file)
+def fetch_files(layer: Layer, handles: Iterable[str]) -> Iterator[tuple[str, bytes | pa.Buffer]]:
+    """A file's name and content for each `dataHandle`. It holds that entry's records alone."""
+    for file_id, ours in groupby(sorted(set(handles)), lambda handle: handle.partition("_")[0]):
+        (file,) = layer.lake.catalog.rows(files.select().where(files.c.id == file_id))
+        ending = format_of(file.path)
+        if file.key_set != MIXED:
+            yield f"{file_id}.{ending}", layer.lake.read_checked(file)
+            continue
+        table = read_checked(layer.lake, file)
+        for handle in ours:
+            first, end = map(int, handle.split("_")[1:])
+            yield f"{handle}.{ending}", encode(table[first:end], ending)
 
 
 def find_files(layer: Layer, condition: sa.ColumnElement[bool]) -> list[sa.Row[Any]]:
     """The files with an index entry that meets the condition, each once, oldest window first."""
-    chosen = files.c["id", "path", "schema_hash", "archived_at"]
+    chosen = files.c["id", "path", "schema_hash", "archived_at", "memory_bytes"]
     found = (
         sa.select(*chosen)
         .select_from(_entries_with_files)
@@ -98,6 +121,19 @@ def find_files(layer: Layer, condition: sa.ColumnElement[bool]) -> list[sa.Row[A
         .order_by(sa.func.min(index_entries.c.window_start), files.c.archived_at, files.c.id)
     )
     return layer.readable_rows(found)
+
+
+def may_hold_times(layers: list[Layer], period: Period) -> sa.ColumnElement[bool]:
+    """Of the lake's files. False where the index proves that a file has no record of that time."""
+    start, outside = index_entries.c.window_start, []
+    for layer in (each for each in layers if each.settings.is_indexed_by_timestamp):
+        width = next(a.size for a in layer.settings.index if a.type == "timewindow")
+        overlaps = (start > period.start - width) & (start < period.end)
+        indexed = sa.exists().where(index_entries.c.file_id == files.c.id)
+        with suppress(RoadlakeError):  # The code of a key function may be gone.
+            is_ours = (files.c.owner == layer.name) & (files.c.definition == layer.definition)
+            outside.append(is_ours & indexed & ~indexed.where(overlaps))
+    return ~sa.or_(sa.false(), *outside)
 
 
 def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows:
@@ -112,13 +148,22 @@ def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows
     if node:
         _check_names(layer, node, schemas)
 
+    # The index may go by the time of receipt.
+    named = {"_received", *(c.name.partition(".")[0] for c in (conditions(node) if node else ()))}
+    unread = set(hidden) - named
+    vehicles = required_values(node, "vehicle_id") if node else None
+    is_column = layer.settings.holds_single_fixes and "vehicle_id" not in layer.settings.keys
+    among = Among("vehicle_id", vehicles) if is_column and vehicles is not None else None
+
+    def read(file: sa.Row) -> pa.Table:
+        return read_table(layer.lake, file.path, lambda name: name not in unread, among)
+
     def tables() -> Iterator[pa.Table]:
-        for file in found:
-            table = read_table(layer.lake, file.path)
+        for table in in_parallel(read, found, lambda file: file.memory_bytes):
             if node:
                 table = table.filter(to_mask(node, table, _Values(layer, table, attributes)))
             if len(table):
-                yield table.drop_columns(hidden)
+                yield table.drop_columns([name for name in hidden if name in named])
 
     return Rows([schema.empty_table().drop_columns(hidden).schema for schema in schemas], tables)
 
@@ -126,7 +171,9 @@ def query(layer: Layer, rsql: str | None = None, original: bool = False) -> Rows
 def _may_match(
     layer: Layer, node: Node, attributes: dict[str, Attribute]
 ) -> sa.ColumnElement[bool]:
-    condition = to_sql(node, attributes)
+    by_time = replace(attributes[layer.index.time.name], is_inexact=True)
+    implied = {"timestamp": by_time} if layer.settings.is_indexed_by_timestamp else {}
+    condition = to_sql(node, implied | attributes)
     if doubtful := doubtful_schemas(layer):
         timeless = {name: each for name, each in attributes.items() if not each.window_ms}
         condition |= files.c.schema_hash.in_(doubtful) & to_sql(node, timeless)

@@ -1,7 +1,9 @@
 """Restore a lost catalog: the newest snapshot, then the batches that were committed after it."""
 
+import heapq
 import logging
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -28,15 +30,11 @@ def rebuild_catalog(lake: Lake, take_over: bool = False) -> int:
     """Returns the number of batches that were newer than the snapshot."""
     # First, so that the listing has all that the catalog before this one could commit.
     owner = lake.ownership.claim_to_rebuild(take_over, partial(fact_in_snapshot, lake, "storage"))
-    stored = {path for folder in _FOLDERS for path in lake.storage.list(folder)}
-    batches = [_read_journal(lake, path) for path in stored if path.startswith(JOURNAL_FOLDER)]
+    stored = _stored(lake)
+    batches = _journals_among(lake, stored)
     # Nobody else can use the catalog yet, so one long transaction harms no one.
     with lake.catalog.write() as tx:
-        if not restore_snapshot(lake, tx):
-            log.info("Storage has no snapshot; rebuilding from the journal alone")
-        # A snapshot lists the one before it, which an erasure has perhaps deleted since.
-        lake.drop_all(tx, "", "snapshot")
-        adopted = _replay(tx, lake, batches, stored)
+        adopted = _restore(tx, lake, batches, stored)
         _adopt_strays(tx, lake, stored)
         # Side-cars may show files that this catalog has never heard of.
         tx.execute(cells.update().values(described=0))
@@ -44,6 +42,33 @@ def rebuild_catalog(lake: Lake, take_over: bool = False) -> int:
         lake.ownership.record(tx, owner)
     take_snapshot(lake)
     return adopted
+
+
+def restore_to_read(lake: Lake) -> None:
+    """Fill a temporary catalog from a storage that is left as it is. It then takes no writes."""
+    log.warning(
+        "The project is read-only and has no catalog, so its snapshot and journal are read."
+    )
+    batches = _journals_among(lake, stored := _stored(lake))
+    with lake.catalog.write() as tx:
+        _restore(tx, lake, batches, stored)
+    lake.catalog.is_read_only = True
+
+
+def _restore(tx: sa.Connection, lake: Lake, batches: list[Batch], stored: set[str]) -> int:
+    if not restore_snapshot(lake, tx):
+        log.info("Storage has no snapshot; rebuilding from the journal alone")
+    # A snapshot lists the one before it, which an erasure has perhaps deleted since.
+    lake.drop_all(tx, "", "snapshot")
+    return _replay(tx, lake, batches, stored)
+
+
+def _stored(lake: Lake) -> set[str]:
+    return {path for folder in _FOLDERS for path in lake.storage.list(folder)}
+
+
+def _journals_among(lake: Lake, stored: set[str]) -> list[Batch]:
+    return [_read_journal(lake, path) for path in stored if path.startswith(JOURNAL_FOLDER)]
 
 
 def _read_journal(lake: Lake, path: str) -> Batch:
@@ -56,22 +81,36 @@ def _replay(tx: sa.Connection, lake: Lake, batches: list[Batch], stored: set[str
 
     Of the rest, any whole one that fits is as good as committed; the largest saves the most.
     """
-    followed = {move.after for batch in batches for move in batch.moves}
-    followed.update(*(b.source.closes_after.values() for b in batches if b.source))
+    followed = {earlier for batch in batches for earlier in _follows(batch)}
     waiting = sorted(
         # A committed batch is adopted even if storage lost a file of it, which `verify` names.
         (b for b in batches if b.id in followed or all(a.file.path in stored for a in b.adds)),
         key=lambda b: (b.id not in followed, -sum(move.records for move in b.moves), b.id),
     )
+    # Each is looked at once, and again only when one that it follows is adopted.
+    followers = defaultdict(list)
+    for rank, batch in enumerate(waiting):
+        for earlier in _follows(batch):
+            followers[earlier].append(rank)
     heads = cache(partial(heads_of, tx))
-    adopted = 0
-    while batch := next((batch for batch in waiting if _is_next(batch, heads)), None):
-        waiting.remove(batch)
+    candidates, tried, adopted = list(range(len(waiting))), set(), 0
+    while candidates:
+        batch = waiting[heapq.heappop(candidates)]
+        if batch.id in tried or not _is_next(batch, heads):
+            continue
+        tried.add(batch.id)
         with suppress(ConflictError), tx.begin_nested():
             _adopt(tx, lake, batch)
             adopted += 1
         heads.cache_clear()
+        for rank in followers[batch.id]:
+            heapq.heappush(candidates, rank)
     return adopted
+
+
+def _follows(batch: Batch) -> set[str | None]:
+    closed = batch.source.closes_after.values() if batch.source else ()
+    return {move.after for move in batch.moves}.union(closed)
 
 
 def _is_next(batch: Batch, heads: Callable[[str, str | None], dict[int, str]]) -> bool:

@@ -6,14 +6,13 @@ from functools import partial
 
 import pyarrow as pa
 
-from roadlake.archive.committing import replace_file
+from roadlake.archive.committing import thin_out
 from roadlake.archive.formats import read_checked
 from roadlake.archive.landing import commit_placed
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import place
 from roadlake.archive.progress import stored_progress
 from roadlake.archive.repeats import stored_repeats
-from roadlake.archive.rewriting import entries_of
 from roadlake.archive.verify import Verdict, verify
 from roadlake.base.retry import despite_conflicts
 from roadlake.lake.files import Lake
@@ -52,9 +51,7 @@ def repair(
 
 def _remove_repeats(layer: Layer, repaired: Repaired) -> None:
     for file, is_repeat in stored_repeats(layer.lake, layer.name):
-        rest = read_checked(layer.lake, file).filter(~is_repeat)
-        contents = [(rest, entries_of(layer, file))] if len(rest) else []
-        replace_file(layer, file, contents, removes=True)
+        thin_out(layer, file, read_checked(layer.lake, file), ~is_repeat)
         repaired.removed += int(is_repeat.sum())
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from roadlake.archive.contents import MIXED
 from roadlake.archive.erased import Erased
 from roadlake.archive.formats import read_checked
 from roadlake.archive.index import Group
@@ -59,8 +60,13 @@ def stored_repeats(lake: Lake, layer: str) -> Iterator[tuple[sa.Row, np.ndarray]
     if len(sources) < 2:
         return
     alike = defaultdict(list)  # Equal records have equal index keys.
-    for file in lake.catalog.rows(live_files(layer, "records", "quarantine")):
-        alike[file.key_set].append(file)
+    ours = sa.select(index_entries.c.window_start).filter_by(layer=layer)
+    mixed_windows = ours.where(index_entries.c.first_row.is_not(None))
+    in_those = ours.where(index_entries.c.window_start.in_(mixed_windows))
+    is_near_mixed = files.c.id.in_(in_those.with_only_columns(index_entries.c.file_id))
+    listed = live_files(layer, "records", "quarantine").add_columns(is_near_mixed.label("near"))
+    for file in lake.catalog.rows(listed):
+        alike[MIXED if file.near else file.key_set].append(file)
     for same_keys in alike.values():
         present = [name for name in sources if any(_has_any(file, [name]) for file in same_keys)]
         later = [file for file in same_keys if _has_any(file, present[1:])]

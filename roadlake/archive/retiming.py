@@ -1,15 +1,13 @@
 """Index the files of the first release under each time of their records."""
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from roadlake.archive.committing import replace_file
+from roadlake.archive.contents import MIXED, contents_in
 from roadlake.archive.first_times import doubtful_schemas, is_settled, settle
 from roadlake.archive.formats import read_checked
 from roadlake.archive.layer import Layer
 from roadlake.archive.replacing import replace_each
-from roadlake.archive.rewriting import entries_of
 from roadlake.base.clock import DAY_MS
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.lake.catalog.schema import files
@@ -24,7 +22,8 @@ def index_each_time(layer: Layer) -> int:
 
     def doubtful() -> list[sa.Row]:
         is_doubtful = files.c.schema_hash.in_(doubtful_schemas(layer))
-        return layer.lake.catalog.rows(layer.live_files("records").where(is_doubtful))
+        is_old = files.c.key_set != MIXED  # The first release wrote no mixed file.
+        return layer.lake.catalog.rows(layer.live_files("records").where(is_doubtful, is_old))
 
     failures = Failures()
     replaced = replace_each(
@@ -38,7 +37,7 @@ def index_each_time(layer: Layer) -> int:
 
 def _index_again(layer: Layer, file: sa.Row) -> list[str] | None:
     table = read_checked(layer.lake, file)
-    before: list[dict[str, Any]] = entries_of(layer, file)
+    ((_, before),) = contents_in(layer, file, table)
     faults: dict[int, str] = {}
     groups = layer.index.group(table, *layer.plausible_times(file.archived_at), faults)
     contents = [(group.table, list(map(layer.index.entry, group.keys))) for group in groups]

@@ -81,8 +81,17 @@ index_entries = Table(
     *(Column(f"integer_{slot}", BigInteger) for slot in range(3)),
     # The day is that of `window_start`.
     Column("cell_tile", Text, nullable=False),
+    # In a mixed file, the rows that have these values. Until it is sorted, they are in no cell.
+    Column("first_row", BigInteger),
+    Column("end_row", BigInteger),
     Index("roadlake_entries_by_time", "layer", "window_start", "tile"),
     Index("roadlake_entries_by_cell", "layer", "cell_tile", "window_start"),
+)
+Index(
+    "roadlake_mixed_entries",
+    *index_entries.c["first_row", "layer"],
+    sqlite_where=index_entries.c.first_row.is_not(None),
+    postgresql_where=index_entries.c.first_row.is_not(None),
 )
 
 # Which minutes of an hour a file has fixes for, one bit each.

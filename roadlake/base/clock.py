@@ -29,6 +29,16 @@ def system_clock() -> int:
     return time.time_ns() // 1_000_000
 
 
+def has_passed(wait_ms: int, since_ms: int, now_ms: int) -> bool:
+    """Also when `since_ms` lies ahead: a clock that was set back must not prolong a wait."""
+    return not 0 <= now_ms - since_ms < wait_ms
+
+
+def is_pending(until_ms: int, longest_s: float, now_ms: int) -> bool:
+    """Whether a wait goes on. One that ends later than any can was set by another clock."""
+    return 0 < until_ms - now_ms <= 1000 * longest_s
+
+
 def to_datetime(ms: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=ms)
 

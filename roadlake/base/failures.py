@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from roadlake.base.parallel import in_parallel
 from roadlake.errors import DamagedFileError, MissingFileError, RoadlakeError
 
 Item = TypeVar("Item")
@@ -36,12 +37,14 @@ class Failures:
         self, files: Iterable[Item], read: Callable[[Item], Result]
     ) -> tuple[list[Item], list[Result]]:
         """The files that could be read, and what they hold. The others are noted."""
-        sound, contents = [], []
-        for file in files:
+
+        def attempt(file: Item) -> tuple[Item, Result] | None:
             with self.noting(*FILE_ERRORS):
-                contents.append(read(file))
-                sound.append(file)
-        return sound, contents
+                return file, read(file)
+            return None
+
+        pairs = list(filter(None, in_parallel(attempt, files)))
+        return [file for file, _ in pairs], [content for _, content in pairs]
 
     def raise_any(self) -> None:
         messages = list(dict.fromkeys(map(str, self.errors)))

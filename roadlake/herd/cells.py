@@ -7,7 +7,7 @@ from datetime import date
 
 import sqlalchemy as sa
 
-from roadlake.archive.cells import Cell, changed_cells, mark_seen, read_cell
+from roadlake.archive.cells import Cell, CellKey, changed_cells, mark_seen, read_cell
 from roadlake.archive.committing import cell_folder
 from roadlake.archive.layer import Layer, is_reindexing
 from roadlake.base.clock import Period, day_of, start_of
@@ -17,13 +17,11 @@ from roadlake.herd.names import Names
 from roadlake.herd.pruning import prune_versions
 from roadlake.herd.registry import Registry
 from roadlake.herd.schema import herd_versions
-from roadlake.herd.versions import Content, Partition, Registrar, Version
+from roadlake.herd.versions import INTERVAL_MS, Content, Partition, Registrar, Version
 from roadlake.herd.withdrawals import archive_dataset
 from roadlake.lake.catalog.database import in_chunks
 
 _CELLS_PER_COMMIT = 20
-
-CellKey = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,14 @@ class Described:
     address: str | None
 
 
-def cells_to_describe(layer: Layer, days: Period, at_once: bool) -> list[CellKey]:
+def cells_to_describe(
+    layer: Layer, days: Period, at_once: bool, only_new: bool = False
+) -> list[CellKey]:
     """`at_once` adds those whose newest version is not valid yet."""
+    now = layer.lake.catalog.now_ms()
     pending = sa.select(*herd_versions.c["value", "tile"]).where(
         herd_versions.c.dataset == archive_dataset(layer.name),
-        herd_versions.c.valid_from > layer.lake.catalog.now_ms(),
+        herd_versions.c.valid_from.between(now + 1, now + INTERVAL_MS),
         herd_versions.c.withdrawn.is_(None),
     )
     with layer.lake.catalog.read() as tx:
@@ -46,7 +47,7 @@ def cells_to_describe(layer: Layer, days: Period, at_once: bool) -> list[CellKey
             return []
         found = tx.execute(pending).all() if at_once else []
     places = [(start_of(date.fromisoformat(day)), tile) for day, tile in found]
-    return list(dict.fromkeys(changed_cells(layer, "described", days) + places))
+    return list(dict.fromkeys(changed_cells(layer, "described", days, only_new) + places))
 
 
 def describe_cells(

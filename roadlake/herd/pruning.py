@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from roadlake.base.clock import DAY_MS, HOUR_MS
+from roadlake.base.clock import DAY_MS, HOUR_MS, has_passed
 from roadlake.herd.schema import herd_files, herd_lineage, herd_versions
 from roadlake.herd.versions import files_of, find_versions
 from roadlake.lake.catalog.database import Catalog, in_chunks, set_fact
@@ -16,7 +16,7 @@ _PRUNED_AT = "herd_pruned_at"
 def prune_versions(catalog: Catalog) -> None:
     """At most once an hour."""
     now_ms = catalog.now_ms()
-    if now_ms < int(catalog.fact(_PRUNED_AT) or 0) + HOUR_MS:
+    if not has_passed(HOUR_MS, int(catalog.fact(_PRUNED_AT) or 0), now_ms):
         return
     # Speeds go first, which frees their matches, and those free their cells.
     while gone := _gone(catalog, now_ms - KEPT_DAYS * DAY_MS):

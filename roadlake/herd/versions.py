@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from roadlake.base.clock import MINUTE_MS
+from roadlake.base.clock import MINUTE_MS, has_passed, is_pending
 from roadlake.herd.schema import herd_files, herd_formats, herd_lineage, herd_versions
 from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
@@ -48,6 +48,9 @@ class Version:
     def partition(self) -> Partition:
         return Partition(self.dataset, self.value, self.tile)
 
+    def is_uploading(self, now_ms: int) -> bool:
+        return is_pending(self.valid_from, INTERVAL_MS / 1000, now_ms)
+
 
 @dataclass(frozen=True)
 class Content:
@@ -82,10 +85,12 @@ class Registrar:
         last = newest(self.tx, partition)
         if last is None or last.withdrawn:
             number, valid_from = last.version + 1 if last else 0, self.now_ms
-        elif last.content == content.name or self.now_ms < last.valid_from:
+        elif last.content == content.name or last.is_uploading(self.now_ms):
             number, valid_from = last.version, last.valid_from
+        elif has_passed(INTERVAL_MS, last.valid_from, self.now_ms):
+            number, valid_from = last.version + 1, self.now_ms
         else:
-            number, valid_from = last.version + 1, max(self.now_ms, last.valid_from + INTERVAL_MS)
+            number, valid_from = last.version + 1, last.valid_from + INTERVAL_MS
         is_new = last is None or number != last.version
         version_id = partition.version_id(number)
         values: dict[str, object] = {
@@ -180,7 +185,7 @@ def status_of(version: Version, listed: Collection[sa.Row], now_ms: int) -> str:
     """`listed` is what `files_of` gave."""
     if not listed:
         return version.withdrawn or DELETED
-    return UPLOADING if now_ms < version.valid_from else VALID
+    return UPLOADING if version.is_uploading(now_ms) else VALID
 
 
 def _files_up_to(version: Version) -> sa.Select:

@@ -4,6 +4,7 @@ A file is recorded as pending before it is written, goes live in its writer's co
 dropped before it is deleted. So the sweeper never races a writer, and no file is forgotten.
 """
 
+import errno
 import hashlib
 import uuid
 import zlib
@@ -26,6 +27,7 @@ from roadlake.lake.storage.base import Storage
 
 ABANDONED_AFTER_MS = 6 * HOUR_MS
 READER_GRACE_MS = DAY_MS
+SNAPSHOT_BYTES_AN_HOUR = 10_000_000
 
 is_live = files.c.state == "live"
 
@@ -57,6 +59,12 @@ def live_files(owner: str, *kinds: str) -> sa.Select:
     """With no kinds named, those of every kind."""
     of_kind = files.c.kind.in_(kinds) if kinds else sa.true()
     return files.select().where(files.c.owner == owner, of_kind, is_live)
+
+
+def snapshot_interval_ms(tx: sa.Connection) -> int:
+    """Between whole snapshots: an hour for each 10 MB of the last one, and at most a day."""
+    size = tx.scalar(live_files("", "snapshot").with_only_columns(sa.func.max(files.c.size))) or 0
+    return min(max(size // SNAPSHOT_BYTES_AN_HOUR, 1) * HOUR_MS, DAY_MS)
 
 
 def checksums(content: bytes | pa.Buffer) -> tuple[str, str]:
@@ -109,6 +117,8 @@ class Lake:
             try:
                 yield file
             except (pa.ArrowException, OSError, ValueError, EOFError, zlib.error) as error:
+                if getattr(error, "errno", None) == errno.ENOSPC:  # Of what it is unpacked into.
+                    raise
                 raise DamagedFileError(self.storage.uri(path), type(error).__name__) from None
 
     def read(self, path: str) -> pa.Buffer:
@@ -147,44 +157,66 @@ class Lake:
 
     def adopt_strays(self, tx: sa.Connection, paths: Iterable[str]) -> None:
         """List unknown files as dropped, for the sweep to delete."""
-        now = self.catalog.now_ms()
+        now = self._stamp(tx)
         row = {"kind": "stray", "owner": "", "state": "dropped", "state_since": now}
         insert_rows(tx, files, [row | {"id": path, "path": path} for path in paths])
 
     def sweep(self) -> int:
         """Delete files that nobody can need any more, and return how many."""
         self.ownership.claim()
-        now = self.catalog.now_ms()
         with self.catalog.write() as tx:
+            now = self._stamp(tx)
             abandoned = sa.select(files.c.id).where(
-                files.c.state == "pending", files.c.state_since < now - ABANDONED_AFTER_MS
+                files.c.state == "pending",
+                files.c.state_since < self.catalog.now_ms() - ABANDONED_AFTER_MS,
             )
             self.give_up(tx, tx.scalars(abandoned).all())
-            # A rebuild needs every file that the last snapshot lists, and those written since.
-            # The grace also covers a commit that was under way as the snapshot began.
-            limit = min(now, snapshot_at(tx)) - READER_GRACE_MS
-            unused = tx.execute(
-                sa.select(files.c.id, files.c.path).where(
-                    files.c.state == "dropped", files.c.state_since < limit
-                )
-            ).all()
-        failures = Failures()
-        for chunk in in_chunks(unused):
-            gone = [file.id for file in chunk if self._delete(file.path, failures)]
-            with self.catalog.write() as tx:
-                self.forget(tx, files.c.id.in_(gone))
-        failures.raise_any()
-        return len(unused)
+            # A clock that was far ahead must not keep files until that time comes.
+            is_ahead = files.c.state.in_(["pending", "dropped"]), files.c.state_since > now + DAY_MS
+            tx.execute(files.update().where(*is_ahead).values(state_since=now))
+        return self.discard(self.unused())
 
-    def _delete(self, path: str, failures: Failures) -> bool:
-        with failures.noting(ServiceError):
-            self.storage.delete(path)
-            return True
-        self.ownership.confirm()  # Raises if it is all of storage that fails, not this file.
-        return False
+    def unused(self) -> list[sa.Row]:
+        """The ids and paths of the dropped files that no reader, rebuild or backup needs."""
+        with self.catalog.read() as tx:
+            # A backup that began a day ago may have a snapshot that was this much older.
+            backup_from = self.catalog.now_ms() - (snapshot_interval_ms(tx) - HOUR_MS)
+            # A rebuild needs every file that its snapshot lists, and those written since.
+            # The grace also covers a commit that was under way as the snapshot began.
+            limit = min(backup_from, snapshot_at(tx)) - READER_GRACE_MS
+            dropped = sa.select(files.c.id, files.c.path).filter_by(state="dropped")
+            return list(tx.execute(dropped.where(files.c.state_since < limit)))
+
+    def discard(self, dropped: Sequence[sa.Row]) -> int:
+        """Delete files and their rows, and return how many."""
+        failures = Failures()
+        for chunk in in_chunks(dropped):
+            stuck = self.delete([file.path for file in chunk])
+            failures.errors += stuck.values()
+            with self.catalog.write() as tx:
+                self.forget(tx, files.c.id.in_([f.id for f in chunk if f.path not in stuck]))
+        failures.raise_any()
+        return len(dropped)
+
+    def delete(self, paths: Sequence[str]) -> dict[str, ServiceError]:
+        """From storage, with few requests. Returns the files that stay, each with its reason."""
+        stuck = {}
+        for chunk in in_chunks(paths):
+            gone = self.storage.delete_at_once(chunk)
+            for path in (path for path in chunk if path not in gone):
+                try:
+                    self.storage.delete(path)
+                except ServiceError as error:
+                    stuck[path] = error
+                    self.ownership.confirm()  # Raises if it is all of storage that fails.
+        return stuck
+
+    def _stamp(self, tx: sa.Connection) -> int:
+        """By a slow clock, a file would seem to be dropped before a snapshot that lists it."""
+        return max(self.catalog.now_ms(), snapshot_at(tx))
 
     def _change_state(self, tx: sa.Connection, ids: Sequence[str], old: str, new: str) -> int:
-        change = files.update().values(state=new, state_since=self.catalog.now_ms())
+        change = files.update().values(state=new, state_since=self._stamp(tx))
         return sum(
             tx.execute(change.where(files.c.id.in_(chunk), files.c.state == old)).rowcount
             for chunk in in_chunks(ids)

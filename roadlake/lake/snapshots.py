@@ -1,87 +1,107 @@
 """Copies of the catalog in storage.
 
-A snapshot is a compressed SQLite catalog, whatever database it came from, so the ordinary
-migrations open one that an earlier release wrote.
+A whole one is taken every hour, or less often the larger it is. In the hours between, a partial
+one holds the few tables that neither the journal nor a run could bring back.
 """
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from roadlake.base.clock import MINUTE_MS, has_passed
 from roadlake.errors import DamagedFileError
-from roadlake.lake.catalog.database import Catalog, get_fact, insert_rows, set_fact
+from roadlake.lake.catalog.copies import opened_copy, place_for_copy, restore_tables, write_copy
+from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.migrations import all_tables
-from roadlake.lake.catalog.schema import facts
-from roadlake.lake.files import Lake, new_slot
-from roadlake.lake.ownership.outdated import SNAPSHOT_FOLDER, snapshot_at
+from roadlake.lake.files import Lake, live_files, new_slot, snapshot_interval_ms
+from roadlake.lake.ownership.outdated import (
+    SNAPSHOT_FOLDER,
+    newest_snapshot,
+    saved_at,
+    snapshot_at,
+    taken_at,
+)
 from roadlake.lake.ownership.owner import CATALOG_FACT
 
-_ROWS_AT_ONCE = 10_000
+_WHOLE, _PARTIAL = "sqlite.zst", "partial.sqlite.zst"
+# Upkeep does not begin at the same second of each hour.
+_EARLY_MS = 30 * MINUTE_MS
 
 
-def take_snapshot(lake: Lake) -> None:
+def take_snapshot(lake: Lake, only: Collection[str] = ()) -> None:
+    """With the names of tables, a partial one. They must not refer to rows of the others."""
     # The snapshot of an outdated catalog would hide what that catalog has missed.
     lake.ownership.claim()
     lake.ownership.check_commits()
-    taken_at = lake.catalog.now_ms()
-    # The time in the name is what finds the newest one when the catalog is gone.
-    slot = new_slot("snapshot", "", f"{SNAPSHOT_FOLDER}/{taken_at:015}", "sqlite.zst")
-    with lake.staging([slot]), tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "catalog.sqlite")
-        with closing(Catalog(path)) as copy, copy.write() as target, lake.catalog.read() as source:
-            _copy_tables(source, target)
-        sink = pa.BufferOutputStream()
-        with pa.CompressedOutputStream(sink, "zstd") as packed, pa.memory_map(str(path)) as content:
-            packed.write(content.read_buffer())
-        file = lake.write(slot, sink.getvalue())
+    began_at = lake.catalog.now_ms()
+    # The time in the name finds the newest one when the catalog is gone, so it never goes back.
+    named_at = max(began_at, taken_at(newest_snapshot(lake.storage)) + 1)
+    slot = new_slot(
+        "snapshot", "", f"{SNAPSHOT_FOLDER}/{named_at:015}", _PARTIAL if only else _WHOLE
+    )
+    with lake.staging([slot]), place_for_copy() as copy:
+        packed = f"{copy}.zst"
+        with lake.catalog.read() as source:
+            tables = [table for table in all_tables() if not only or table.name in only]
+            write_copy(source, tables, copy, without_fact=CATALOG_FACT)
+        with pa.CompressedOutputStream(packed, "zstd") as sink, pa.OSFile(str(copy)) as content:
+            shutil.copyfileobj(content, sink)  # Arrow's `upload` hides a write that fails.
+        copy.unlink()
+        with pa.memory_map(packed) as content:
+            file = lake.write(slot, content.read_buffer())
         with lake.catalog.write() as tx:
-            lake.drop_all(tx, "", "snapshot")
+            earlier = tx.execute(live_files("", "snapshot"))
+            lake.drop(tx, [old.id for old in earlier if not only or old.path.endswith(_PARTIAL)])
             lake.publish(tx, file)
-            set_fact(tx, "snapshot_at", str(taken_at))
+            for fact in ["saved_at"] if only else ["saved_at", "snapshot_at"]:
+                set_fact(tx, fact, str(began_at))
+
+
+def whole_snapshot_is_due(lake: Lake) -> bool:
+    """If not, the last one is large, and recent enough for its size."""
+    with lake.catalog.read() as tx:
+        interval_ms, since_ms = snapshot_interval_ms(tx), snapshot_at(tx)
+    return has_passed(interval_ms - _EARLY_MS, since_ms, lake.catalog.now_ms())
 
 
 def last_snapshot_ms(lake: Lake) -> int:
+    """Whole or partial."""
     with lake.catalog.read() as tx:
-        return snapshot_at(tx)
+        return saved_at(tx)
 
 
 def restore_snapshot(lake: Lake, target: sa.Connection) -> bool:
-    """Fill a catalog from the newest snapshot, if storage has one."""
-    with _newest_snapshot(lake) as source:
-        if source is not None:
-            _copy_tables(source, target)
-        return source is not None
+    """Fill a catalog from the newest whole snapshot, and any partial one after it."""
+    if (whole := _newest_whole(lake)) is None:
+        return False
+    for path in sorted({whole, newest_snapshot(lake.storage)}):
+        with _opened(lake, path) as (source, tables):
+            restore_tables(source, tables, target, without_fact=CATALOG_FACT)
+    return True
 
 
 def fact_in_snapshot(lake: Lake, name: str) -> str | None:
-    with _newest_snapshot(lake) as source:
-        return None if source is None else get_fact(source, name)
+    if (whole := _newest_whole(lake)) is None:
+        return None
+    with _opened(lake, whole) as (source, _):
+        return get_fact(source, name)
+
+
+def _newest_whole(lake: Lake) -> str | None:
+    stored = filter(taken_at, lake.storage.list(SNAPSHOT_FOLDER))
+    return max((path for path in stored if not path.endswith(_PARTIAL)), default=None)
 
 
 @contextmanager
-def _newest_snapshot(lake: Lake) -> Iterator[sa.Connection | None]:
-    newest = max(lake.storage.list(SNAPSHOT_FOLDER), default=None)
-    if newest is None:
-        yield None
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "catalog.sqlite")
-        with lake.opening(newest) as packed, pa.OSFile(str(path), "wb") as unpacked:
-            unpacked.upload(pa.CompressedInputStream(packed, "zstd"))
+def _opened(lake: Lake, snapshot: str) -> Iterator[tuple[sa.Connection, list[sa.Table]]]:
+    with place_for_copy() as path:
+        with lake.opening(snapshot) as packed, pa.OSFile(str(path), "wb") as unpacked:
+            shutil.copyfileobj(pa.CompressedInputStream(packed, "zstd"), unpacked)
         if not path.stat().st_size:  # SQLite would take it for a new catalog.
-            raise DamagedFileError(lake.storage.uri(newest), "it is empty")
-        with closing(Catalog(path)) as copy, copy.read() as source:
-            yield source
-
-
-def _copy_tables(source: sa.Connection, target: sa.Connection) -> None:
-    for table in all_tables():
-        copied = table.c.name != CATALOG_FACT if table.name == facts.name else sa.true()
-        target.execute(table.delete().where(copied))
-        query = table.select().where(copied).execution_options(yield_per=_ROWS_AT_ONCE)
-        for rows in source.execute(query).mappings().partitions():
-            insert_rows(target, table, [dict(row) for row in rows])
+            raise DamagedFileError(lake.storage.uri(snapshot), "it is empty")
+        with opened_copy(path, lake.storage.uri(snapshot)) as (source, held):
+            is_whole = not snapshot.endswith(_PARTIAL)
+            yield source, [table for table in all_tables() if is_whole or table.name in held]

@@ -1,8 +1,11 @@
 """The road graph as flat arrays, and the one file that stores it."""
 
 import hashlib
+import mmap
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -119,7 +122,9 @@ def read_graph(path: Path | str) -> RoadGraph:
     """Map the file into memory, so that all processes share one copy."""
     damaged = InputError(f"{path} is damaged or is not a road graph. Add the map again.")
     try:
-        reader = pa.ipc.open_file(pa.memory_map(str(path)))
+        with Path(path).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        reader = pa.ipc.open_file(pa.py_buffer(mapped))
         metadata = reader.schema.metadata or {}
         if int(metadata[_VERSION_KEY]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer release. Upgrade roadlake.")
@@ -131,7 +136,8 @@ def read_graph(path: Path | str) -> RoadGraph:
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise damaged from error
     # The matcher follows indices without checking them.
-    if metadata.get(_CHECKSUM_KEY) != _checksum(graph).encode():
+    let_go = partial(mapped.madvise, mmap.MADV_DONTNEED)  # A fleet may drive few of the roads.
+    if metadata.get(_CHECKSUM_KEY) != _checksum(graph, let_go).encode():
         raise damaged
     return graph
 
@@ -151,8 +157,9 @@ def _content(values: np.ndarray | pa.StringArray) -> bytes | memoryview:
     return "\0".join(values.to_pylist()).encode()
 
 
-def _checksum(graph: RoadGraph) -> str:
+def _checksum(graph: RoadGraph, after_each: Callable[[], None] = lambda: None) -> str:
     checksum = 0
     for values in vars(graph).values():
         checksum = zlib.crc32(_content(values), checksum)
+        after_each()
     return f"{checksum:08x}"

@@ -1,6 +1,7 @@
 """Read an OSM file or a line layer from a folder, a web address or a bucket."""
 
 import logging
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,7 +62,7 @@ def _on_disk(place: str, s3: S3Settings) -> Iterator[Path]:
             bucket, _, key = place.removeprefix("s3://").partition("/")
             storage = open_storage(f"s3://{bucket}", Path(), s3)
             with storage.open(key) as source, pa.OSFile(str(path), "wb") as target:
-                target.upload(source, _CHUNK_BYTES)
+                shutil.copyfileobj(source, target, _CHUNK_BYTES)
         else:
             _download(place, path)
         yield path

@@ -1,13 +1,13 @@
 """Match fixes to roads: as whole traces, or window by window."""
 
 import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from roadlake.base.cores import usable_cores
 from roadlake.base.fixes import UTC_TIME
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
@@ -86,7 +86,7 @@ def _match(
         return Matches(PIECES.empty_table(), MATCHED_FIXES.empty_table())
     tasks = _split(work)
     parts = []
-    pool = ThreadPoolExecutor(threads or os.cpu_count())
+    pool = ThreadPoolExecutor(threads or usable_cores())
     try:
         for part in pool.map(lambda task: _run(graph, fixes, task, settings, engine), tasks):
             parts.append(part)

@@ -7,6 +7,7 @@ import httpx
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.progress import lag_of
+from roadlake.archive.slow_clock import clock_problem
 from roadlake.archive.totals import incidents_of
 from roadlake.base.clock import HOUR_MS, iso_time
 from roadlake.base.failures import Failures
@@ -39,6 +40,8 @@ def topic_alerts(
     name, now = str(layer.settings.topic), layer.lake.catalog.now_ms()
     newest = incidents_of(layer)[:1]
     alerts = [Alert("incident", layer.name, i.message) for i in newest if now - i.at < HOUR_MS]
+    if problem := clock_problem(layer):
+        alerts.append(Alert("clock", layer.name, problem))
     try:
         lag, topic = lag_of(layer, kafka)
     except RoadlakeError as error:
@@ -55,6 +58,8 @@ def topic_alerts(
     # One that was made anew has lower ends.
     if not lag or not end - lag < seen.get("goal", 0) <= end:
         seen |= {"goal": end, "goal_since": now}
+
+    seen |= {key: min(seen[key], now) for key in ("goal_since", "end_since")}  # A step back.
 
     if now - seen["goal_since"] >= milliseconds(settings.lag):
         message = f"{lag:,} records of {name} wait, some since {iso_time(seen['goal_since'])}."

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from roadlake.apps.embedded import Embedded
+from roadlake.archive.compaction import sort_into_cells
 from roadlake.archive.erased import KEY_FACT, Erased, Erasure, keyed_hash
 from roadlake.archive.erasure_progress import (
     ErasureProgress,
@@ -31,6 +32,7 @@ from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.operations.erasure_search import ErasureSearch
 from roadlake.project import Project
+from roadlake.roads.changes import forget_vehicles
 from roadlake.roads.stages import STAGES
 
 OUT_OF_REACH = [
@@ -62,7 +64,7 @@ def survey(project: Project, vehicle: str, period: Period) -> ErasureSurvey:
     """What erasing would remove. Changes nothing."""
     found: Counter[str] = Counter()
     erasure = _erasure("", vehicle, period, project.lake.catalog.now_ms())
-    search = ErasureSearch(project, Erased("", [erasure]))
+    search = ErasureSearch(project, Erased("", [erasure]), [erasure])
     for file, hits in search.holders(sa.true()):
         found[file.kind] += len(hits[erasure.id])
     counts, beyond = _erase_features(search, keep=False)
@@ -101,11 +103,17 @@ def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
     _adopt_earlier_erasures(project)
     with lake.catalog.read() as tx:
         due = {id: _progress(tx, id) for id in due_erasures(tx).union(also)}
-        search = ErasureSearch(project, Erased.stored(tx))
+        erased = Erased.stored(tx)
     if not due:
         return {}
     lake.ownership.confirm()
-    wanted = files.c.state_since >= min(each.searched_at for each in due.values())
+    search = ErasureSearch(project, erased, [each for each in erased.erasures if each.id in due])
+    # A mixed file would take the herd versions of all its cells along.
+    for layer in project.layers:
+        with search.trying(f"the layer {layer.name}", layer.name):
+            sort_into_cells(layer)
+    since = min(each.searched_at for each in due.values())
+    wanted = files.c.state_since >= (since if since <= started_at else 0)  # The clock went back.
     wanted |= files.c.owner.in_({owner for each in due.values() for owner in each.unsearched})
 
     search.remove(wanted)
@@ -119,7 +127,8 @@ def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
         if project.result_sets.active():
             project.loads.tidy()
     with lake.catalog.write() as tx:
-        search.erased.rename_sources(tx)
+        erased.rename_sources(tx)
+        forget_vehicles(tx, lambda ids: bool(erased.among(ids)))
     with search.trying("snapshots"):
         search.delete_leftovers(wanted, list(due))
     lake.catalog.wipe_log()

@@ -4,34 +4,39 @@ import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from roadlake.archive.committing import replace_file
-from roadlake.archive.erased import Erased
+from roadlake.archive.committing import thin_out
+from roadlake.archive.erased import Erased, Erasure
 from roadlake.archive.erasure_progress import count_removed
 from roadlake.archive.formats import read_checked, read_table
 from roadlake.archive.layer import Layer
+from roadlake.archive.reading import may_hold_times
 from roadlake.archive.replacing import replace_each
-from roadlake.archive.rewriting import entries_of
+from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.failures import Failures
 from roadlake.errors import (
     InputError,
     MissingFileError,
     RoadlakeError,
 )
+from roadlake.lake.catalog.database import in_chunks
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.project import Project
-from roadlake.roads.matches import PRODUCTS
-from roadlake.roads.results import Results
+from roadlake.roads.corrections import remove_rows
+from roadlake.roads.result_files import day_in_path, starts_of
+from roadlake.roads.results import Results, of_files
 
 log = logging.getLogger(__name__)
 
 ARCHIVED, MATCHED = ("records", "quarantine"), ("pieces", "fixes")
+_WHO_AND_WHEN = "vehicle_id", "timestamp", "_received", "start", "end"
 _FOLDERS = {"archive": "records", "quarantine": "quarantine"}
 
 #: The rows of a table that hold an erased vehicle, by erasure.
@@ -42,10 +47,13 @@ Hits = dict[str, set[int]]
 class ErasureSearch:
     project: Project
     erased: Erased
+    #: Those that are being carried out. The others have left nothing behind.
+    due: list[Erasure]
     #: What could not be searched or changed, and why.
     problems: dict[str, str] = field(default_factory=dict)
     #: The layers and result sets among that.
     unsearched: set[str] = field(default_factory=set)
+    _found: dict[str, Hits] = field(default_factory=dict)
 
     @contextmanager
     def trying(self, what: str, owner: str | None = None) -> Iterator[None]:
@@ -63,13 +71,17 @@ class ErasureSearch:
             log.info("Searched %d of %d files", number, len(found))
             hits: Hits = {}
             with self._alone(file):
-                hits = self._hits(file.kind, file.owner, read_checked(self.project.lake, file))
+                hits = self._search(file.kind, file.owner, file.path)
+                if hits and file.kind in MATCHED:
+                    hits = self._hits(file.kind, file.owner, self._current_rows(file))
             if hits:
                 yield file, hits
 
     def remove(self, wanted: sa.ColumnElement[bool]) -> None:
         """From matches too: their fixes may have expired, or the engine may be down."""
-        replace_each(lambda: self._searchable(wanted), self._replace, self._alone)
+        for kinds in (ARCHIVED, MATCHED):
+            find = partial(self._searchable, wanted & files.c.kind.in_(kinds))
+            replace_each(find, self._replace, self._alone)
 
     def delete_leftovers(self, wanted: sa.ColumnElement[bool], erasure_ids: list[str]) -> None:
         """Replaced and abandoned files, journals and old snapshots, with no day of grace."""
@@ -80,19 +92,23 @@ class ErasureSearch:
         past = lake.catalog.rows(files.select().where(is_past, files.c.state != "pending"))
         self._give_up_pending()  # Another snapshot may just have begun.
         take_snapshot(lake)
-        for file in past:
-            with self.trying("replaced files", file.owner):
-                hits = self._leftover_hits(file)
-                if hits == {}:
-                    continue
-                lake.storage.delete(file.path)
-                if not file.checksum:  # Its writer may still be at work, so the row stays.
-                    continue
-                with lake.catalog.write() as tx:
-                    lake.forget(tx, files.c.id == file.id)
-                    if file.kind in ARCHIVED + MATCHED:
-                        counts = {(each, "replaced_files"): 1 for each in hits or erasure_ids}
-                        count_removed(tx, counts, found=bool(hits))
+        for chunk in in_chunks(past):
+            doomed = []
+            for file in chunk:
+                with self.trying("replaced files", file.owner):
+                    if (hits := self._leftover_hits(file)) != {}:
+                        doomed.append((file, hits))
+            stuck = lake.delete([file.path for file, _ in doomed])
+            with lake.catalog.write() as tx:
+                for file, hits in doomed:
+                    if file.path in stuck:
+                        self.problems.setdefault("replaced files", str(stuck[file.path]))
+                        self.unsearched.update([file.owner] if file.owner else [])
+                    elif file.checksum:  # Or its writer may still be at work, so the row stays.
+                        lake.forget(tx, files.c.id == file.id)
+                        if file.kind in ARCHIVED + MATCHED:
+                            counts = {(each, "replaced_files"): 1 for each in hits or erasure_ids}
+                            count_removed(tx, counts, found=bool(hits))
 
     def outside_the_catalog(self) -> list[str]:
         """Files with the vehicle that a rebuild left alone, as they may be the only copy."""
@@ -108,7 +124,15 @@ class ErasureSearch:
     def _searchable(self, wanted: sa.ColumnElement[bool]) -> list[sa.Row]:
         lake = self.project.lake
         live = files.select().where(files.c.kind.in_(ARCHIVED + MATCHED), is_live, wanted)
-        found = lake.catalog.rows(live)
+        starts, ends = zip(*(each.period for each in self.due), strict=True)
+        period = Period(min(starts), max(ends))
+        # A piece may begin in the day before its window.
+        days = Period(period.start - DAY_MS, period.end + DAY_MS)
+        found = [
+            file
+            for file in lake.catalog.rows(live.where(may_hold_times(self.project.layers, period)))
+            if file.kind in ARCHIVED or days.start <= day_in_path(file.path) < days.end
+        ]
         closed = {file.owner for file in found if file.kind in ARCHIVED}
         for name in sorted(closed):
             with self.trying(f"the layer {name}", name), lake.catalog.read() as tx:
@@ -126,7 +150,7 @@ class ErasureSearch:
         kinds = files.c.kind.in_([*ARCHIVED, *MATCHED, "journal", "snapshot"])
         for file in lake.catalog.rows(files.select().where(files.c.state == "pending", kinds)):
             if (
-                file.state_since <= asked_at
+                not asked_at < file.state_since <= lake.catalog.now_ms()
                 or file.kind == "snapshot"  # It lists files that are about to be deleted.
                 or (file.kind != "journal" and self._hits_in_file(file.kind, file.owner, file.path))
             ):
@@ -152,37 +176,75 @@ class ErasureSearch:
     def _hits_in_file(self, kind: str, owner: str, path: str) -> Hits | None:
         """None when it cannot be searched."""
         try:
-            return self._hits(kind, owner, read_table(self.project.lake, path))
+            return self._search(kind, owner, path)
         except MissingFileError:
             return {}
         except (RoadlakeError, KeyError):  # It may be of another codec, and lack a column.
             return None
 
+    def _search(self, kind: str, owner: str, path: str) -> Hits:
+        """Files never change, so one that had hits is not read again once it is dropped."""
+        if path in self._found:
+            return self._found[path]
+        is_plain = kind == "records" and self._layer(owner).settings.holds_single_fixes
+        columns = _WHO_AND_WHEN if is_plain or kind in MATCHED else None
+        if hits := self._hits(kind, owner, read_table(self.project.lake, path, columns)):
+            self._found[path] = hits
+        return hits
+
     def _hits(self, kind: str, owner: str, table: pa.Table) -> Hits:
         if kind in ARCHIVED:
             return self.erased.in_records(self._layer(owner), table, kind == "quarantine").rows
         times = ("start", "end") if "start" in table.column_names else ("timestamp", "timestamp")
-        found = self.erased.in_matches(table["vehicle_id"], *(table[name] for name in times))
-        return {each: set(np.flatnonzero(ours)) for each, ours in found.items() if ours.any()}
+        return self._hits_between(table, *times)
+
+    def _hits_between(self, table: pa.Table, first: str, last: str) -> Hits:
+        found = self.erased.in_matches(table["vehicle_id"], table[first], table[last])
+        rows = {each.id: set(np.flatnonzero(found.get(each.id, ())).tolist()) for each in self.due}
+        return {erasure_id: ours for erasure_id, ours in rows.items() if ours}
 
     def _replace(self, file: sa.Row) -> list[str] | None:
         """Returns the ids of new files that need no search."""
         lake = self.project.lake
-        table = read_checked(lake, file)
-        if not (hits := self._hits(file.kind, file.owner, table)):
+        if not self._search(file.kind, file.owner, file.path):
             return None
         if file.kind in ARCHIVED:
-            layer = self._layer(file.owner)
-            # Every commit leaves erased vehicles out.
-            return replace_file(layer, file, [(table, entries_of(layer, file))])
-        others = np.delete(np.arange(len(table)), list(set().union(*hits.values())))
-        for result_set in self.project.result_sets.all():
-            if result_set.id == file.owner:
-                product = PRODUCTS[file.kind](table.take(others))
-                Results(lake, result_set).amend(file.kind, file.id, product)
-                with lake.catalog.write() as tx:
-                    count_removed(tx, {(e, file.kind): len(rows) for e, rows in hits.items()})
+            return thin_out(self._layer(file.owner), file, read_checked(lake, file))
+        for results in self._results_of(file):
+            gone = remove_rows(results, file.kind, file.id, partial(self._unwanted, results))
+            hits = self._hits(file.kind, file.owner, gone) if gone else {}
+            with lake.catalog.write() as tx:
+                count_removed(tx, {(each, file.kind): len(rows) for each, rows in hits.items()})
         return []
+
+    def _unwanted(self, results: Results, rows: pa.Table) -> np.ndarray:
+        """A piece that was matched without the erased fixes may lead across their period."""
+
+        def flags(first: str, last: str) -> np.ndarray:
+            hits = self._hits_between(rows, first, last).values()
+            return np.isin(np.arange(len(rows)), list(set().union(*hits)))
+
+        if "start" not in rows.column_names:
+            return flags("timestamp", "timestamp")
+        is_archive_clean = results.result_set.layer not in self.unsearched
+        up_to_date = results.up_to_date(np.unique(starts_of(rows)).tolist()) * is_archive_clean
+        may_hold_fixes = ~np.isin(starts_of(rows), up_to_date)
+        return (
+            flags("start", "start") | flags("end", "end") | flags("start", "end") & may_hold_fixes
+        )
+
+    def _current_rows(self, file: sa.Row) -> pa.Table:
+        """Without those that late data has replaced."""
+        for results in self._results_of(file):
+            with results.lake.catalog.read() as tx:
+                parts = results.find(tx, file.kind, of_files([file.id]))
+            for part in parts:
+                return results.read(part, ["window_start", *_WHO_AND_WHEN])
+        return read_table(self.project.lake, file.path, _WHO_AND_WHEN)
+
+    def _results_of(self, file: sa.Row) -> list[Results]:
+        sets = self.project.result_sets.all()
+        return [Results(self.project.lake, each) for each in sets if each.id == file.owner]
 
     def _layer(self, name: str) -> Layer:
         if name not in self.project.settings.layers:

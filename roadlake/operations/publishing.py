@@ -91,7 +91,7 @@ def load(project: Project, result_set: ResultSet) -> int:
     forecasts = zip(MINUTES_AHEAD, project.speeds.model(result_set).forecasts(times), strict=True)
     sets = [each.id for each in project.result_sets.all()]
     rows = replace_traffic(
-        url.get_secret_value(), project.lake.ownership, result_set.id, forecasts, sets
+        url.get_secret_value(), project.lake.ownership, result_set, forecasts, sets
     )
     if result_set.active:
         with project.lake.catalog.write() as tx:
@@ -129,7 +129,8 @@ def points_at(project: Project, result_set: ResultSet) -> bool:
 
 
 def has_aged(project: Project, result_set: ResultSet) -> bool:
-    return time.time() - (export_folder(project, result_set) / ABOUT).stat().st_mtime >= _REFRESH_S
+    written_at = (export_folder(project, result_set) / ABOUT).stat().st_mtime
+    return abs(time.time() - written_at) >= _REFRESH_S  # The clock may have been set back.
 
 
 def _inputs(project: Project, result_set: ResultSet) -> str:

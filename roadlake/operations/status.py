@@ -7,6 +7,7 @@ from typing import Any
 from roadlake.archive.erasure_progress import is_erasure_unfinished
 from roadlake.archive.landing import checked_lag
 from roadlake.archive.layer import Layer
+from roadlake.archive.slow_clock import clock_problem
 from roadlake.archive.totals import incidents_of, totals
 from roadlake.base.clock import iso_time
 from roadlake.errors import RoadlakeError
@@ -15,6 +16,7 @@ from roadlake.project import Project
 from roadlake.roads.days import TOO_LATE, totals_of
 from roadlake.roads.due import Due
 from roadlake.roads.waiting import waiting
+from roadlake.roads.windows import gathering
 
 
 def status(project: Project) -> dict[str, Any]:
@@ -37,8 +39,15 @@ def status(project: Project) -> dict[str, Any]:
 def _notices(project: Project) -> Iterator[str]:
     with project.lake.catalog.read() as tx:
         unfinished = is_erasure_unfinished(tx)
+        windows, until = gathering(tx, project.lake.catalog.now_ms())
+    if windows:
+        yield (
+            f"Old windows that wait for more late data: {windows:,}. `roadlake up` matches them "
+            f"by {iso_time(until)}, and `roadlake run` at once."
+        )
     if unfinished:
         yield "An erasure is not finished. Upkeep goes on with it: roadlake run --upkeep"
+    yield from filter(None, dict.fromkeys(map(clock_problem, project.layers)))
     if problems := upkeep_problems(project):
         yield "\n".join(["The last upkeep did all its work but this:", *problems])
     sets = project.result_sets

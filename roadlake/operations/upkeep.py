@@ -1,42 +1,99 @@
 """The chores that keep a project small and restorable. Each is safe beside live work."""
 
 import json
+import logging
 from collections.abc import Callable
 from functools import partial
 
+from roadlake.apps.usage import STANDALONE_TABLES, has_jar_since_snapshot
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
 from roadlake.archive.layer import Layer
 from roadlake.archive.retiming import index_each_time
-from roadlake.archive.rewriting import compact
-from roadlake.base.clock import DAY_MS, HOUR_MS, Period
-from roadlake.base.failures import each_alone
+from roadlake.archive.slow_clock import archive_what_waited
+from roadlake.base.clock import DAY_MS, HOUR_MS, Period, has_passed
+from roadlake.base.failures import Failures, each_alone
 from roadlake.lake.catalog.database import set_fact
-from roadlake.lake.snapshots import last_snapshot_ms
+from roadlake.lake.snapshots import last_snapshot_ms, take_snapshot, whole_snapshot_is_due
+from roadlake.operations import full_disk
 from roadlake.project import Project
+from roadlake.roads.result_sets import ResultSet
 from roadlake.roads.results import Results
+from roadlake.settings.base import milliseconds
+
+log = logging.getLogger(__name__)
 
 _PROBLEMS_FACT = "upkeep_problems"
 
 
 def upkeep_is_due(project: Project) -> bool:
-    return project.lake.catalog.now_ms() - last_snapshot_ms(project.lake) >= HOUR_MS
+    return has_passed(HOUR_MS, last_snapshot_ms(project.lake), project.lake.catalog.now_ms())
+
+
+def free_space(project: Project) -> int:
+    """Does nothing unless storage is full. Needs no room to begin. Returns the files deleted."""
+    if full_disk.has_room(project):
+        return 0
+    project.lake.ownership.claim()
+    log.warning("Storage is full, or nearly so. Files past their `ttl` are deleted at once.")
+    lake, deleted, failures = project.lake, 0, Failures()
+    with failures.noting():
+        full_disk.make_room(project)
+    with failures.noting():
+        expire_records(project)
+    with failures.noting():
+        # A rebuild must not list what is about to go. Otherwise a snapshot only takes more room.
+        if full_disk.awaits_deletion(project) or whole_snapshot_is_due(lake):
+            take_snapshot(lake)
+    with failures.noting():
+        deleted = full_disk.delete_expired(project) + lake.sweep()
+    failures.raise_any()
+    return deleted
+
+
+def copy_catalog(project: Project, paced: bool) -> bool:
+    """Returns whether the snapshot is whole. If `paced`, that of a large catalog seldom is."""
+    lake = project.lake
+    is_whole = not paced or whole_snapshot_is_due(lake) or has_jar_since_snapshot(lake.catalog)
+    take_snapshot(lake, only=() if is_whole else STANDALONE_TABLES)
+    return is_whole
 
 
 def expire_records(project: Project) -> int:
     def of_layer(layer: Layer) -> int:
-        return expire(layer, first=partial(_match_for_the_last_time, project, layer))
+        # First, since by the clock that they came under they may seem old.
+        failures = archive_what_waited(layer)
+        expired = expire(layer, first=partial(_match_for_the_last_time, project, layer))
+        failures.raise_any()
+        return expired
 
     return sum(each_alone(project.layers, of_layer))
+
+
+def expire_matches(project: Project) -> int:
+    """Returns the number of windows that lost their traces to `matching.ttl`."""
+    if (ttl := project.settings.matching.ttl) is None:
+        return 0
+    from roadlake.roads.trace_expiry import expire_traces  # Slow to import.
+
+    before_ms = project.lake.catalog.now_ms() - milliseconds(ttl)
+
+    def of_set(result_set: ResultSet) -> int:
+        layer = project.layer(result_set.layer)
+        return expire_traces(Results(project.lake, result_set), layer, before_ms)
+
+    sets = (each for each in project.result_sets.all() if each.layer in project.settings.layers)
+    return sum(each_alone(sets, of_set))
 
 
 def index_times(project: Project) -> int:
     return sum(each_alone(project.layers, index_each_time))
 
 
-def compact_files(project: Project) -> int:
+def compact_files(project: Project, paced: bool = False) -> int:
     """Returns how many fewer files there are."""
     chores: list[Callable[[], int]] = [partial(_compact_results, project)]
-    chores += [partial(compact, layer) for layer in project.layers]
+    chores += [partial(compact, layer, not paced) for layer in project.layers]
     return sum(each_alone(chores, lambda chore: chore()))
 
 
@@ -60,9 +117,12 @@ def _match_for_the_last_time(project: Project, layer: Layer, days: set[int]) -> 
 
 
 def _compact_results(project: Project) -> int:
+    from roadlake.roads.compaction import compact_results  # Slow to import.
+
     catalog, sets = project.lake.catalog, project.result_sets.all()
     since_ms, began_ms = int(catalog.fact("compacted_at") or 0), catalog.now_ms()
-    saved = each_alone(sets, lambda each: Results(project.lake, each).compact(since_ms))
+    since_ms = since_ms if since_ms <= began_ms else 0  # The clock was set back.
+    saved = each_alone(sets, lambda each: compact_results(Results(project.lake, each), since_ms))
     with catalog.write() as tx:
         set_fact(tx, "compacted_at", str(began_ms))
     return sum(saved)

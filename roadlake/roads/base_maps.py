@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,7 @@ class Maps:
 
     def graph(self, map_id: str) -> RoadGraph:
         if map_id not in self._graphs:
-            self._graphs[map_id] = read_graph(self._local_file(map_id))
+            self._graphs[map_id] = _graph_in(self._local_file(map_id))
         return self._graphs[map_id]
 
     def diff(self, old_id: str, new_id: str) -> "MapDiff":
@@ -134,7 +135,8 @@ class Maps:
                     tx.execute(maps.update().filter_by(id=map_id).values(file_id=file.id))
                     return
                 described = {"id": map_id, "name": name, "segments": graph.segment_count}
-                now = self._lake.catalog.now_ms()
+                last = tx.scalar(sa.select(sa.func.max(maps.c.added_at))) or 0
+                now = max(self._lake.catalog.now_ms(), last + 1)  # The clock may have gone back.
                 tx.execute(maps.insert(), described | {"file_id": file.id, "added_at": now})
                 self._sets.begin(tx, map_id)
 
@@ -149,3 +151,17 @@ class Maps:
             log.info("Fetching the map %s", map_id)
             self._cache.write(path, self._lake.read(path))
         return self._cache.uri(path)
+
+
+def _graph_in(path: str) -> RoadGraph:
+    """Each step of a run opens its project anew, and checking a large map takes long."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return read_graph(path)  # It says what is wrong.
+    return _checked(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(2)
+def _checked(path: str, _: object) -> RoadGraph:
+    return read_graph(path)

@@ -1,22 +1,24 @@
 """Re-match only what a map change can touch, and carry the rest over under the new ids."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from roadlake.base.shards import Shard
 from roadlake.maps.change.diff import MapDiff
 from roadlake.maps.change.reach import Reach
 from roadlake.maps.change.twins import NONE
 from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
 from roadlake.roads.base_maps import Maps
-from roadlake.roads.matches import FIXES_AT_ONCE, Matcher, products_of, stored_matches
+from roadlake.roads.matches import FIXES_AT_ONCE, Matcher, stored_matches
+from roadlake.roads.products import products_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
-from roadlake.roads.results import Product, Results
-from roadlake.roads.speeds import SPEEDS, speeds_product
+from roadlake.roads.results import Results
+from roadlake.roads.speeds import SPEEDS
 from roadlake.roads.trace_keys import TraceKeys, among
 
 log = logging.getLogger(__name__)
@@ -31,17 +33,19 @@ class Carrier:
     maps: Maps
     _diffs: dict[tuple[str, str], tuple[MapDiff, Reach]] = field(default_factory=dict)
 
-    def carried(self, matcher: Matcher, starts: list[int]) -> Matches | None:
+    def carried(
+        self, matcher: Matcher, starts: list[int], shard: Shard, read_fixes: Callable[[], pa.Table]
+    ) -> Matches | None:
         """None if the active set has nothing to offer for these windows."""
         source, result_set = self.sets.require_active(), matcher.result_set
         if not self.sets.can_carry(source, result_set, starts):
             return None
         diff, reach = self._diff(source, result_set)
-        old = stored_matches(self.sets.lake, source, starts)
+        old = stored_matches(self.sets.lake, source, starts, shard)
         if reach.is_empty:
             return _renumbered(old, diff)
 
-        fixes = matcher.fixes_for(starts)
+        fixes = read_fixes()
         keys = TraceKeys(fixes["vehicle_id"], result_set.window_ms)
         fix_keys = keys.of(fixes, "timestamp")
         times = fixes["timestamp"].cast(pa.int64()).to_numpy()
@@ -67,10 +71,7 @@ class Carrier:
         )
         log.info("Carried over %d fixes, matched %d again", len(kept.fixes), len(fresh.fixes))
         pairs = zip(_renumbered(kept, diff), fresh, strict=True)
-        pieces, placed = (pa.concat_tables(pair) for pair in pairs)
-        return Matches(
-            pieces.take(np.argsort(keys.of(pieces, "window_start"), kind="stable")), placed
-        )
+        return Matches(*map(pa.concat_tables, pairs))
 
     def sources_for(
         self, target: ResultSet, sealed: dict[int, int]
@@ -103,9 +104,9 @@ class Carrier:
         pieces = pieces.filter(~_drives_on(pieces, diff.twins.new_of_old == NONE))
         matches = Matches(_in_windows(pieces, width), MATCHED_FIXES.empty_table())
         speeds = Results(self.sets.lake, source).read_windows("speeds", starts, SPEEDS)
-        products: dict[str, Product] = products_of(_renumbered(matches, diff))
-        products["speeds"] = speeds_product(_through_crosswalk(_in_windows(speeds, width), diff))
-        Results(self.sets.lake, target).store("matched", counters, products, also="measured")
+        speeds = _through_crosswalk(_in_windows(speeds, width), diff)
+        products = products_of(_renumbered(matches, diff), speeds=speeds)
+        Results(self.sets.lake, target).store("matched", counters, [products], also="measured")
 
     def _diff(self, old: ResultSet, new: ResultSet) -> tuple[MapDiff, Reach]:
         if (maps := (old.map_id, new.map_id)) not in self._diffs:

@@ -8,11 +8,12 @@ import sqlalchemy as sa
 
 from roadlake.base.clock import ALWAYS, DAY_MS, Period
 from roadlake.base.shards import WHOLE, Shard
+from roadlake.roads.changes import has_changed_vehicles
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.schema import days, unfinished, windows, within
 from roadlake.roads.shard_results import lacks
 from roadlake.roads.stages import STAGE_INPUTS, Stage
-from roadlake.roads.windows import incomplete
+from roadlake.roads.windows import incomplete, is_waiting
 
 #: A backlog is the history that a set which is not yet active has to catch up on.
 Scope = Literal["all", "live", "backlog"]
@@ -27,6 +28,8 @@ class Due:
     scope: Scope = "all"
     #: The vehicles that are matched.
     shard: Shard = WHOLE
+    #: Leave out the windows that are gathering late data.
+    paced: bool = False
 
     def windows(
         self, result_set: ResultSet, stage: Stage, period: Period, sealed: bool | None = None
@@ -94,6 +97,9 @@ class Due:
     def _to_match(self, result_set: ResultSet) -> _Condition:
         if (share := result_set.share_for(self.shard)) is None:
             return sa.false()
-        due = windows.c.matched != windows.c.changes if share == WHOLE else lacks(share)
-        is_ready = windows.c.retry_at <= self.sets.lake.catalog.now_ms()
-        return due & is_ready & self._is_ripe(result_set)
+        due, now = windows.c.matched != windows.c.changes, self.sets.lake.catalog.now_ms()
+        if share != WHOLE:  # The first shard takes all late data.
+            due = sa.case(
+                (has_changed_vehicles, sa.false() if share.number else due), else_=lacks(share)
+            )
+        return due & ~is_waiting(now, self.paced) & self._is_ripe(result_set)

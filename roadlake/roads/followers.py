@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS
 from roadlake.lake.catalog.database import Catalog, in_chunks
-from roadlake.roads.schema import days, result_sets, seen
+from roadlake.roads.schema import active_set, days, seen
 
 #: How names begin: of followers that show figures, also of a set that is not active, and of
 #: users' assets, which may read any layer.
@@ -16,7 +16,6 @@ REPORTS, ASSETS = "report", "asset"
 _FORGOTTEN, _BEGUN = -1, -2
 # A follower that has been away for this long no longer keeps an emptied day on show.
 _AWAITED_MS = 7 * DAY_MS
-_active = sa.select(result_sets.c.id).where(result_sets.c.active).scalar_subquery()
 
 #: A result set, a day's start, and its version. That of an empty day is 0, like one never seen.
 SeenDay = tuple[str, int, int]
@@ -35,9 +34,10 @@ class Follower:
         other = (seen.c.result_set != days.c.result_set) | (seen.c.version != days.c[self.goes_by])
         differs = other | days.c.is_empty
         if pause_ms:
-            differs &= seen.c.at <= self.catalog.now_ms() - pause_ms
+            now = self.catalog.now_ms()
+            differs &= ~seen.c.at.between(now - pause_ms + 1, now)
         is_new = seen.c.day.is_(None) & ~days.c.is_empty
-        found = sa.select(days.c.start).outerjoin(seen, ours).where(days.c.result_set == _active)
+        found = sa.select(days.c.start).outerjoin(seen, ours).where(days.c.result_set == active_set)
         found = found.where(is_new | (seen.c.day.is_not(None) & differs))
         return self.catalog.values(found.order_by(days.c.start.desc()))
 
@@ -73,5 +73,7 @@ def first_day_of_interest(tx: sa.Connection, now_ms: int) -> int | None:
     unheard = (days.c.changes > now_ms - _AWAITED_MS) & sa.exists().where(
         seen.c.day == days.c.start
     )
-    found = sa.select(days.c.start).where(days.c.result_set == _active, ~days.c.is_empty | unheard)
+    found = sa.select(days.c.start).where(
+        days.c.result_set == active_set, ~days.c.is_empty | unheard
+    )
     return tx.scalar(found.order_by(days.c.start).limit(1))

@@ -1,7 +1,7 @@
 """The way of a window: match, measure, load. Nothing else makes results from fixes."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,24 +12,21 @@ from roadlake.base.failures import FILE_ERRORS, Failures, each_alone, in_halves
 from roadlake.base.shards import WHOLE, Shard
 from roadlake.errors import InputError, MissingFileError
 from roadlake.matching.engine import EngineError
-from roadlake.matching.tables import PIECES
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.carrying import Carrier
 from roadlake.roads.due import Due, Scope
 from roadlake.roads.late_fixes import count_too_late
 from roadlake.roads.matches import Matcher
 from roadlake.roads.postgis.loads import Loads
+from roadlake.roads.products import products_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
-from roadlake.roads.results import PIECES_AT_ONCE, Results
-from roadlake.roads.speeds import measure_speeds, speeds_product
+from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
+from roadlake.roads.speeds import SPEEDS, add_up, measure_speeds
 from roadlake.roads.stages import STAGES, Stage
-from roadlake.roads.windows import lacking_only_failed, put_off, redo_windows
+from roadlake.roads.windows import put_off, redo_windows
 from roadlake.settings.matching import MatchingSettings
 
 log = logging.getLogger(__name__)
-
-#: Window starts, with the counter that a stage is to store for each.
-Counters = dict[int, int]
 
 
 @dataclass(frozen=True)
@@ -50,10 +47,12 @@ class Pipeline:
         scope: Scope = "all",
         shard: Shard = WHOLE,
         redo: bool = False,
+        paced: bool = False,
     ) -> int:
         """Do one stage for the due windows of every result set, and return how many there were.
 
-        `redo` makes the active set's windows due first. Safe to kill, and to run twice at once.
+        `redo` makes the active set's windows due first, and `paced` lets old ones gather late data.
+        Safe to kill, and to run twice at once.
         """
         if stage == "matched":
             self.sets.follow_settings()
@@ -63,20 +62,20 @@ class Pipeline:
             with (catalog := self.sets.lake.catalog).write() as tx:
                 redo_windows(tx, active.id, stage, period, catalog.now_ms())
         work = {"matched": self._match, "measured": self._measure, "loaded": self._load}[stage]
-        return sum(each_alone(self.sets.all(), partial(work, Due(self.sets, scope, shard), period)))
+        due = Due(self.sets, scope, shard, paced)
+        return sum(each_alone(self.sets.all(), partial(work, due, period)))
 
     def _match(self, due: Due, period: Period, result_set: ResultSet) -> int:
         kept = self._keep_sealed(result_set, due.windows(result_set, "matched", period, True))
-        counters, done = due.windows(result_set, "matched", period, sealed=False), 0
+        done = 0
+        counters = due.windows(result_set, "matched", period, sealed=False)
         try:
             if counters:
                 layer = self.layer(result_set.layer)
                 shard = result_set.share_for(due.shard) or WHOLE
                 matcher = Matcher(self.sets, self.maps, layer, self.settings, result_set, shard)
-                work = partial(self._match_portion, matcher)
-                for portion in matcher.portions(counters):
-                    done += _around_bad_files(work, portion, partial(self._await_file, result_set))
-                    back_to = _minute(min(portion))
+                for count, portion in self._match_each(matcher, counters):
+                    done, back_to = done + count, _minute(min(portion))
                     log.info("Matched %d of %d windows, back to %s", done, len(counters), back_to)
         except (EngineError, InputError) as error:  # The latter: its map or layer is gone.
             self._put_off(result_set, str(error))
@@ -84,15 +83,16 @@ class Pipeline:
             count_too_late(self.sets, self.layer(result_set.layer), day)
         return kept + done
 
-    def _match_portion(self, matcher: Matcher, counters: Counters) -> None:
-        with self.sets.lake.catalog.read() as tx:
-            retried = lacking_only_failed(tx, matcher.result_set.id, counters)
-        # New work first, so that traces which keep failing never hold it up.
-        if starts := sorted(counters.keys() - retried):
-            matches = self._carrier.carried(matcher, starts) or matcher.match(starts)
-            matcher.store({start: counters[start] for start in starts}, matches)
-        if starts := sorted(retried):
-            matcher.store({start: counters[start] for start in starts}, matcher.retry(starts))
+    def _match_each(self, matcher: Matcher, counters: Counters) -> Iterator[tuple[int, Counters]]:
+        """Portion by portion, with how many of its windows were done. Late data comes last."""
+        blame = partial(self._await_file, matcher.result_set)
+        late = matcher.late_portions(counters)
+        whole = {s: n for s, n in counters.items() if not any(s in portion for portion in late)}
+        for portion in matcher.portions(whole) if whole else []:
+            work = partial(matcher.match_windows, carried=self._carrier.carried)
+            yield _around_bad_files(work, portion, blame), portion
+        for portion in late:
+            yield _around_bad_files(matcher.match_late, portion, blame), portion
 
     def _keep_sealed(self, result_set: ResultSet, counters: Counters) -> int:
         """Their fixes have expired, so their results come from another set."""
@@ -111,9 +111,10 @@ class Pipeline:
         results, failures = Results(self.sets.lake, result_set), Failures()
 
         def measure(portion: Counters) -> None:
-            pieces = results.read_windows("pieces", portion, PIECES)
-            speeds = measure_speeds(self.maps.graph(result_set.map_id), pieces)
-            results.store("measured", portion, {"speeds": speeds_product(speeds)})
+            speeds = SPEEDS.empty_table()
+            for pieces in results.read_each(results.parts_of("pieces", portion)):
+                speeds = add_up([speeds, measure_speeds(pieces)])
+            results.store("measured", portion, [products_of(speeds=speeds)])
             log.info("Measured %d speeds in %d windows", len(speeds), len(portion))
 
         for portion in results.portions("pieces", counters, PIECES_AT_ONCE):

@@ -14,7 +14,15 @@ from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.files import Lake
 from roadlake.roads.days import Day, read_days, take_over_days
 from roadlake.roads.followers import REPORTS, first_day_of_interest, forget
-from roadlake.roads.schema import days, result_sets, results, shard_results, unfinished, windows
+from roadlake.roads.schema import (
+    days,
+    result_sets,
+    results,
+    shard_results,
+    unfinished,
+    window_changes,
+    windows,
+)
 from roadlake.roads.windows import open_history, redo_windows
 
 #: For this long, undoing a change of the settings brings the earlier results back.
@@ -177,7 +185,7 @@ class ResultSets:
         self.lake.drop_all(tx, set_id)
         # The last report of these days may be about this set.
         forget(tx, REPORTS, [day.start for day in read_days(tx, set_id, ALWAYS)])
-        for table in (windows, results, shard_results, days):
+        for table in (windows, window_changes, results, shard_results, days):
             tx.execute(table.delete().filter_by(result_set=set_id))
         tx.execute(result_sets.delete().filter_by(id=set_id))
         since = {other: at for other, at in _superseded_since(tx).items() if other != set_id}

@@ -1,6 +1,18 @@
 """The catalog's tables for maps, result sets and their windows."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, ColumnElement, Index, Integer, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Index,
+    Integer,
+    Table,
+    Text,
+    false,
+    select,
+)
 
 from roadlake.base.clock import Period
 from roadlake.lake.catalog.schema import metadata
@@ -45,6 +57,10 @@ windows = Table(
     Column("measured", BigInteger, nullable=False),
     Column("loaded", BigInteger, nullable=False),
     Column("sealed", Boolean, nullable=False),
+    # A sealed window whose pieces and fixes have expired, so that only its speeds are left.
+    Column("is_bare", Boolean, nullable=False, server_default=false()),
+    # Under `up`, its late fixes wait for others until then.
+    Column("gathers_until", BigInteger, nullable=False, server_default="0"),
     # The rest says why and until when matching is put off. A change of the fixes resets it.
     Column("problem", Text),
     Column("retry_at", BigInteger, nullable=False, default=0),
@@ -62,7 +78,27 @@ Index(
     postgresql_where=unfinished,
 )
 
-# The files that hold a window's current rows of a table; several when a window is sharded.
+Index(
+    "roadlake_windows_with_traces",
+    *windows.c["result_set", "is_bare", "sealed", "start"],
+    sqlite_where=~windows.c.is_bare & windows.c.sealed,
+    postgresql_where=~windows.c.is_bare & windows.c.sealed,
+)
+
+# See `changes.py`. The stage is `matched` or `loaded`, and a row goes once that has done it.
+window_changes = Table(
+    "roadlake_window_changes",
+    metadata,
+    Column("result_set", Text, primary_key=True),
+    Column("stage", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("after", BigInteger, primary_key=True),
+    Column("counter", BigInteger, nullable=False),
+    Column("vehicles", JSON, nullable=False),
+    Column("segments", JSON, nullable=False),
+)
+
+# The files that hold a window's current rows of a table. Each has other vehicles of it.
 results = Table(
     "roadlake_results",
     metadata,
@@ -71,18 +107,21 @@ results = Table(
     Column("start", BigInteger, primary_key=True),
     Column("file_id", Text, primary_key=True),
     Column("totals", JSON, nullable=False),
+    # The ranges of the window's rows in that file which no longer count.
+    Column("replaced", JSON(none_as_null=True)),
     Index("roadlake_results_by_file", "file_id"),
 )
 
 # What a shard has matched of a window whose other shards are not done yet. Each file holds one
-# window, and moves to `results` as it is. A table without rows has no file.
+# window, and moves to `results` as it is. A shard without matches has one row with no file.
 shard_results = Table(
     "roadlake_shard_results",
     metadata,
     Column("result_set", Text, primary_key=True),
     Column("start", BigInteger, primary_key=True),
     Column("shard", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("kind", Text),
     Column("counter", BigInteger, nullable=False),
     Column("file_id", Text),
     Column("totals", JSON),
@@ -118,3 +157,6 @@ seen = Table(
 
 def within(column: ColumnElement[int], period: Period) -> ColumnElement[bool]:
     return (column >= period.start) & (column < period.end)
+
+
+active_set = select(result_sets.c.id).where(result_sets.c.active).scalar_subquery()

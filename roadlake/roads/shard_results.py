@@ -24,17 +24,24 @@ def lacks(shard: Shard) -> sa.ColumnElement[bool]:
 
 
 def hand_in(
-    tx: sa.Connection, lake: Lake, set_id: str, start: int, shard: Shard, rows: list[dict[str, Any]]
+    tx: sa.Connection,
+    lake: Lake,
+    set_id: str,
+    start: int,
+    shard: Shard,
+    counter: int,
+    rows: list[dict[str, Any]],
 ) -> list[sa.Row[Any]]:
     """Keep a shard's rows, unless it has newer ones. Returns all shards' once they are there."""
     window = (shard_results.c.result_set == set_id) & (shard_results.c.start == start)
     ours = window & (shard_results.c.shard == str(shard))
-    if (tx.scalar(sa.select(shard_results.c.counter).where(ours)) or 0) >= rows[0]["counter"]:
-        lake.drop(tx, [row["file_id"] for row in rows if row["file_id"]])
+    if (tx.scalar(sa.select(shard_results.c.counter).where(ours)) or 0) >= counter:
+        lake.drop(tx, [row["file_id"] for row in rows])
         return []
     discard(tx, lake, ours)
-    place = {"result_set": set_id, "start": start, "shard": str(shard)}
-    tx.execute(shard_results.insert(), [place | row for row in rows])
+    place = {"result_set": set_id, "start": start, "shard": str(shard), "counter": counter}
+    numbered = [place | row | {"number": number} for number, row in enumerate(rows or [{}])]
+    tx.execute(shard_results.insert(), numbered)
     discard(tx, lake, window & overtaken)
     whole = window & shard_results.c.shard.in_(list(map(str, shards_of(shard.total))))
     found = list(tx.execute(shard_results.select().where(whole)))

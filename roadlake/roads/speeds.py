@@ -5,12 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadlake.base.fixes import UTC_TIME
+from roadlake.base.parquet import ranks_of
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
 from roadlake.maps.segments import SEGMENTS, describe_segments
-from roadlake.roads.results import Product
 
-_IMPLAUSIBLE_KMH = 160
+_SUMS = "distance_m", "duration_s", "traversals", "vehicles"
+# In a metre or a second. A piece holds none finer than these, but below half a metre or second.
+_STEPS = 2.0**24
 
 # Speed is distance over duration. All but `vehicles` can be summed over windows.
 SPEEDS = pa.schema(
@@ -36,7 +38,7 @@ DESCRIBED = pa.schema(
 )
 
 
-def measure_speeds(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
+def measure_speeds(pieces: pa.Table) -> pa.Table:
     """One row for each window and segment in which a vehicle was timed, sorted by both."""
     piece = pc.list_parent_indices(pieces["segments"]).to_numpy()
     begins_here = ~(run_starts(piece) & pieces["continues"].to_numpy()[piece])
@@ -44,26 +46,41 @@ def measure_speeds(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
         pc.list_flatten(pieces[name]).to_numpy()
         for name in ("segments", "measured_m", "measured_s")
     )
-    windows, window = _ranks(pieces["window_start"])
-    _, vehicle = _ranks(pieces["vehicle_id"])
+    window, vehicle = ranks_of(pieces["window_start"]), ranks_of(pieces["vehicle_id"])
 
     timed = np.flatnonzero(duration_s > 0)
-    cell = window[piece[timed]] * graph.segment_count + segment[timed]
-    # A fixed order of addition makes the sums independent of the order of the pieces.
-    number = pieces["piece"].to_numpy()
-    by_vehicle = np.argsort((vehicle << 32 | number)[piece[timed]], kind="stable")
-    order = by_vehicle[np.argsort(cell[by_vehicle], kind="stable")]
+    timed = timed[np.argsort(vehicle[piece[timed]], kind="stable")]
+    cell = window[piece[timed]].astype(np.int64) << 32 | segment[timed]
+    order = np.argsort(cell, kind="stable")
     timed, cell = timed[order], cell[order]
     first = np.flatnonzero(run_starts(cell))
     columns = [
-        windows.take(cell[first] // graph.segment_count),
+        pieces["window_start"].take(piece[timed[first]]),
         segment[timed[first]],
-        np.add.reduceat(distance_m[timed], first, dtype=np.float64),
-        np.add.reduceat(duration_s[timed], first, dtype=np.float64),
+        np.add.reduceat(_in_steps(distance_m[timed]), first),
+        np.add.reduceat(_in_steps(duration_s[timed]), first),
         np.add.reduceat(begins_here[timed], first, dtype=np.int32),
         np.add.reduceat(run_starts(cell, vehicle[piece[timed]]), first, dtype=np.int32),
         np.zeros(len(first), bool),
     ]
+    return pa.table(columns, schema=SPEEDS)
+
+
+def add_up(tables: list[pa.Table]) -> pa.Table:
+    """Of measured speeds, each table from other vehicles. Rows that come to nothing go."""
+    if len(filled := [table for table in tables if len(table)]) < 2:
+        return filled[0] if filled else SPEEDS.empty_table()
+    rows = pa.concat_tables(filled)
+    keys = rows["segment"].to_numpy(), rows["window_start"].cast(pa.int64()).to_numpy()
+    order = np.lexsort(keys[::-1])
+    first = np.flatnonzero(run_starts(*(key[order] for key in keys)))
+    sums = {name: np.add.reduceat(rows[name].to_numpy()[order], first) for name in _SUMS}
+    columns = {name: rows[name].take(order[first]) for name in SPEEDS.names if name not in _SUMS}
+    return pa.table(columns | sums, schema=SPEEDS).filter(np.any([*sums.values()], axis=0))
+
+
+def negated(speeds: pa.Table) -> pa.Table:
+    columns = {n: pc.negate(speeds[n]) if n in _SUMS else speeds[n] for n in SPEEDS.names}
     return pa.table(columns, schema=SPEEDS)
 
 
@@ -72,23 +89,13 @@ def describe_speeds(graph: RoadGraph, speeds: pa.Table) -> pa.Table:
     segments, places = np.unique(speeds["segment"].to_numpy(), return_inverse=True)
     roads = describe_segments(graph, segments).take(places)
     columns = {name: table[name] for table in (roads, speeds) for name in table.column_names}
-    return pa.table(columns | {"speed_kmh": pc.round(_speed_kmh(speeds), 2)}, schema=DESCRIBED)
+    return pa.table(columns | {"speed_kmh": pc.round(speed_kmh(speeds), 2)}, schema=DESCRIBED)
 
 
-def speeds_product(speeds: pa.Table) -> Product:
-    amounts = {
-        "measured_m": speeds["distance_m"],
-        "measured_s": speeds["duration_s"],
-        "carried_over": speeds["carried_over"],
-        "implausible": pc.invert(pc.less_equal(_speed_kmh(speeds), _IMPLAUSIBLE_KMH)),
-    }
-    return Product(speeds, amounts)
-
-
-def _speed_kmh(speeds: pa.Table) -> pa.ChunkedArray:
+def speed_kmh(speeds: pa.Table) -> pa.ChunkedArray:
     return pc.multiply(pc.divide(speeds["distance_m"], speeds["duration_s"]), 3.6)
 
 
-def _ranks(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    distinct = pc.unique(column).sort()
-    return distinct, pc.index_in(column, distinct).to_numpy().astype(np.int64)
+def _in_steps(values: np.ndarray) -> np.ndarray:
+    """Sums of these are exact, so neither their order nor a correction leaves a trace."""
+    return np.ceil(values.astype(np.float64) * _STEPS) / _STEPS

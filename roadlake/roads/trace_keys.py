@@ -1,9 +1,14 @@
 """Name traces by number, to match some of a window's again and keep the others."""
 
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from roadlake.roads.changes import Change
 from roadlake.roads.result_sets import ResultSet
 
 
@@ -12,6 +17,17 @@ class TraceKeys:
 
     def __init__(self, vehicles: pa.ChunkedArray, window_ms: int) -> None:
         self._vehicles, self._window_ms = pc.unique(vehicles).sort(), window_ms
+
+    @classmethod
+    def of_changes(cls, changes: Mapping[int, Change], window_ms: int) -> Self:
+        return cls(_pairs(changes)["vehicle_id"], window_ms)
+
+    @cached_property
+    def vehicles(self) -> list[str]:
+        return list(self._vehicles.to_pylist())
+
+    def changed(self, changes: Mapping[int, Change]) -> np.ndarray:
+        return self.of(_pairs(changes), "start")
 
     def of(self, table: pa.Table, time: str) -> np.ndarray:
         window = table[time].cast(pa.int64()).to_numpy() // self._window_ms
@@ -31,3 +47,9 @@ class TraceKeys:
 
 def among(keys: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return pc.is_in(pa.array(keys), pa.array(chosen)).to_numpy(zero_copy_only=False)
+
+
+def _pairs(changes: Mapping[int, Change]) -> pa.Table:
+    starts = np.repeat(list(changes), [len(change.vehicles) for change in changes.values()])
+    vehicles = [vehicle for change in changes.values() for vehicle in change.vehicles]
+    return pa.table({"start": starts, "vehicle_id": pa.array(vehicles, pa.string())})

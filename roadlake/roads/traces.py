@@ -28,7 +28,7 @@ class MatchedTraces:
         parts = results.parts("pieces", period_between(start, end))
 
         def tables() -> Iterator[pa.Table]:
-            for pieces in map(results.read, parts):
+            for pieces in results.read_in_order("pieces", parts):
                 yield pieces.append_column("geometry", piece_geometries(graph, pieces))
 
         return Rows([TRACES], tables)

@@ -1,28 +1,49 @@
 """Window counters: the one mechanism by which work follows change."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.archive.changes import CatalogRebuilt, RecordsChanged
 from roadlake.archive.minutes import covered_minutes
-from roadlake.base.clock import DAY_MS, MINUTE_MS, Period
+from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
 from roadlake.base.retry import backoff_s
-from roadlake.lake.catalog.database import in_chunks, insert_rows, set_fact
+from roadlake.lake.catalog.database import in_chunks, insert_rows, rows_among, set_fact
+from roadlake.roads.changes import Change, note_changes
 from roadlake.roads.days import tally
 from roadlake.roads.followers import ASSETS, forget
-from roadlake.roads.schema import days, result_sets, results, unfinished, windows, within
+from roadlake.roads.schema import (
+    active_set,
+    days,
+    result_sets,
+    results,
+    unfinished,
+    window_changes,
+    windows,
+    within,
+)
 from roadlake.roads.stages import STAGE_INPUTS, Stage
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 15, 900
 _FAILURES_AWAITED = 3
+_FRESH_MS, _GATHERING_STEP_MS, _LONGEST_GATHERING_MS = 15 * MINUTE_MS, 5 * MINUTE_MS, HOUR_MS
+_SHARE_WORTH_A_RUN = 0.1
 _UNTRIED = {"problem": None, "retry_at": 0, "retry_wait_ms": 0, "failures": 0, "failed_traces": 0}
 
 _unmatched = windows.c.matched != windows.c.changes
 #: Windows that lack results yet. A trace that keeps failing must not hold up a new map for ever.
 incomplete = (windows.c.matched == 0) | (
     _unmatched & windows.c.failures.between(1, _FAILURES_AWAITED - 1)
+)
+#: Speeds that came through a crosswalk, or outlived their pieces, stay as they are.
+cannot_be_measured = windows.c.is_bare | sa.exists().where(
+    results.c.result_set == windows.c.result_set,
+    results.c.kind == "speeds",
+    results.c.start == windows.c.start,
+    results.c.totals["carried_over"].as_float() > 0,
 )
 
 
@@ -42,7 +63,10 @@ def follow_archive(tx: sa.Connection, event: object) -> None:
 def _reopen(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) -> None:
     """Raise the counter of every window that has these minutes in it or in its margin."""
     _add_windows(tx, result_set, change.minutes)
-    _update(tx, result_set, change.minutes, changes=_raised(change.at), **_UNTRIED)
+    if change.fixes is not None:
+        _note_vehicles(tx, result_set, change, change.fixes)
+    waits = {} if change.fixes is not None and change.is_streamed else {"gathers_until": 0}
+    _update(tx, result_set, change.minutes, changes=_raised(change.at), **waits, **_UNTRIED)
     width = result_set.window_ms
     sealed = sa.select(windows.c.start).filter_by(result_set=result_set.id, sealed=True)
     for chunk in in_chunks(sorted({minute - minute % width for minute in change.minutes})):
@@ -53,19 +77,64 @@ def _reopen(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) 
             tx.execute(ours.where(theirs).values(uncounted=True))
 
 
+def _note_vehicles(
+    tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged, fixes: pa.Table
+) -> None:
+    """For the windows that have matches: whose fixes changed, and how long that may wait."""
+    ours = windows.select().filter_by(result_set=result_set.id, sealed=False)
+    matched = ours.where(windows.c.matched != 0)
+    if not (
+        found := rows_among(tx, matched, windows.c.start, _reached(result_set, change.minutes))
+    ):
+        return
+    times = fixes["timestamp"].cast(pa.int64()).to_numpy()
+    order, changes = np.argsort(times, kind="stable"), {}
+    times, vehicles = times[order], fixes["vehicle_id"].take(order)
+    for window in found:
+        end = window.start + result_set.window_ms + result_set.after_ms
+        first, last = np.searchsorted(times, [window.start - result_set.before_ms, end])
+        ids = vehicles[first:last].unique().drop_null().to_pylist()
+        changes[window.start] = Change(window.changes, max(change.at, window.changes + 1), ids)
+        if change.is_streamed:
+            until = _gathering_ends(tx, window, end, int(last - first), change.at)
+            row = windows.update().filter_by(result_set=result_set.id, start=window.start)
+            tx.execute(row.values(gathers_until=until))
+    note_changes(tx, result_set.id, "matched", changes)
+
+
+def _gathering_ends(
+    tx: sa.Connection, window: sa.Row[Any], end_ms: int, new_fixes: int, now_ms: int
+) -> int:
+    """Older windows wait longer. Many fixes together, as after an outage, do not wait."""
+    held = sa.select(sa.func.sum(results.c.totals["rows"].as_float()))
+    held = held.filter_by(result_set=window.result_set, kind="fixes", start=window.start)
+    if now_ms - end_ms < _FRESH_MS or new_fixes >= _SHARE_WORTH_A_RUN * (tx.scalar(held) or 0):
+        return 0
+    until = now_ms + min((now_ms - end_ms) // 4, _LONGEST_GATHERING_MS)
+    until -= until % _GATHERING_STEP_MS  # So that one run takes many windows.
+    return until if window.matched == window.changes else min(until, int(window.gathers_until))
+
+
 def _seal(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) -> None:
     """Keep the results that these minutes went into as they are: their fixes are expiring."""
     # A set that has yet to match a window gets it from the active one, so there it stays due.
     awaits = _unmatched & sa.literal(not result_set.active)
     changes = sa.case((awaits, windows.c.changes), else_=windows.c.matched)
     _update(tx, result_set, change.minutes, sealed=True, changes=changes, **_UNTRIED)
+    noted = window_changes.delete().filter_by(result_set=result_set.id, stage="matched")
+    for chunk in in_chunks(_reached(result_set, change.minutes)):
+        tx.execute(noted.where(window_changes.c.start.in_(chunk)))
 
 
 def redo_windows(tx: sa.Connection, set_id: str, stage: Stage, period: Period, now_ms: int) -> None:
     """Make a stage due again, wherever it can be done again."""
     ours = windows.update().filter_by(result_set=set_id).where(within(windows.c.start, period))
     if stage == "matched":
-        tx.execute(ours.filter_by(sealed=False).values(changes=_raised(now_ms), **_UNTRIED))
+        tx.execute(
+            ours.filter_by(sealed=False).values(
+                changes=_raised(now_ms), gathers_until=0, **_UNTRIED
+            )
+        )
         return
     done = ours.where(windows.c[stage] == windows.c[STAGE_INPUTS[stage]], windows.c[stage] != 0)
     starts = tx.scalars(step_on(done, stage).returning(windows.c.start)).all()
@@ -74,14 +143,8 @@ def redo_windows(tx: sa.Connection, set_id: str, stage: Stage, period: Period, n
 
 def step_on(some: sa.Update, stage: Stage) -> sa.Update:
     """Raise the counters of the stages before this one, which makes it due."""
-    # Speeds that came through a crosswalk have no pieces to be measured from again.
-    is_carried = sa.exists().where(
-        results.c.result_set == windows.c.result_set,
-        results.c.kind == "speeds",
-        results.c.start == windows.c.start,
-        results.c.totals["carried_over"].as_float() > 0,
-    )
-    measured = windows.c.measured + (1 if stage == "loaded" else sa.case((is_carried, 1), else_=0))
+    follows = 1 if stage == "loaded" else sa.case((cannot_be_measured, 1), else_=0)
+    measured = windows.c.measured + follows
     return some.values(
         changes=windows.c.changes + 1, matched=windows.c.matched + 1, measured=measured
     )
@@ -99,22 +162,48 @@ def put_off(
 
 
 def reopen_failed(
-    tx: sa.Connection, set_id: str, start: int, counter: int, traces: int, now_ms: int
+    tx: sa.Connection, set_id: str, start: int, counter: int, vehicles: list[str], now_ms: int
 ) -> None:
-    """Keep a window due whose matches for `counter` are about to be stored with failed traces."""
-    ours = {"result_set": set_id, "start": start, "changes": counter, "sealed": False}
-    wait_ms = _longer(tx.scalar(sa.select(windows.c.retry_wait_ms).filter_by(**ours)))
-    later = {"problem": None, "retry_at": now_ms + wait_ms, "retry_wait_ms": wait_ms}
-    failed = {"failures": windows.c.failures + 1, "failed_traces": traces}
-    tx.execute(windows.update().filter_by(**ours).values(changes=counter + 1, **later, **failed))
+    """Keep these vehicles due, whose traces for `counter` are about to be stored as failed."""
+    ours = {"result_set": set_id, "start": start, "sealed": False}
+    if (window := tx.execute(windows.select().filter_by(**ours)).first()) is None:
+        return
+    raised = Change(window.changes, window.changes + 1, vehicles)
+    note_changes(tx, set_id, "matched", {start: raised})
+    row = windows.update().filter_by(**ours).values(changes=raised.counter)
+    if window.changes == counter:  # Otherwise more has come, which must not wait.
+        wait_ms = _longer(window.retry_wait_ms)
+        row = row.values(problem=None, retry_at=now_ms + wait_ms, retry_wait_ms=wait_ms)
+        row = row.values(failures=window.failures + 1, failed_traces=len(vehicles))
+    tx.execute(row)
 
 
-def lacking_only_failed(tx: sa.Connection, set_id: str, counters: dict[int, int]) -> set[int]:
-    """Those of these due windows whose stored matches are current, but for failed traces."""
-    found = sa.select(windows.c.start, windows.c.matched).filter_by(result_set=set_id)
-    found = found.where(windows.c.start.between(min(counters), max(counters)))
-    found = found.where(windows.c.failures > 0, windows.c.changes == windows.c.matched + 1)
-    return {start for start, matched in tx.execute(found) if counters.get(start) == matched + 1}
+def match_along(tx: sa.Connection, set_id: str, start: int, vehicles: Collection[str]) -> None:
+    """If the window is due, these vehicles are too."""
+    ours = windows.update().filter_by(result_set=set_id, start=start, sealed=False)
+    raised = ours.where(_unmatched).values(changes=windows.c.changes + 1)
+    for counter in tx.scalars(raised.returning(windows.c.changes)).all():
+        note_changes(tx, set_id, "matched", {start: Change(counter - 1, counter, vehicles)})
+
+
+def gathering(tx: sa.Connection, now_ms: int) -> tuple[int, int]:
+    """How many windows of the active set wait for more late data, and until when at most."""
+    found = sa.select(sa.func.count(), sa.func.max(windows.c.gathers_until))
+    found = found.where(
+        windows.c.result_set == active_set, unfinished, _unmatched, _gathers(now_ms)
+    )
+    count, until = tx.execute(found).one()
+    return count, until
+
+
+def _gathers(now_ms: int) -> sa.ColumnElement[bool]:
+    return windows.c.gathers_until.between(now_ms + 1, now_ms + _LONGEST_GATHERING_MS)
+
+
+def is_waiting(now_ms: int, is_paced: bool) -> sa.ColumnElement[bool]:
+    """A wait that ends later than any can was set by another clock."""
+    after_failure = windows.c.retry_at.between(now_ms + 1, now_ms + 1000 * _LONGEST_WAIT_S)
+    return after_failure | _gathers(now_ms) if is_paced else after_failure
 
 
 def end_waits(tx: sa.Connection) -> None:
@@ -178,6 +267,13 @@ def _add_windows(tx: sa.Connection, result_set: sa.Row[Any], minutes: Iterable[i
 
 
 def _update(tx: sa.Connection, result_set: sa.Row[Any], minutes: set[int], **values: Any) -> None:
+    open_windows = windows.update().where(windows.c.result_set == result_set.id, ~windows.c.sealed)
+    for chunk in in_chunks(_reached(result_set, minutes)):
+        tx.execute(open_windows.where(windows.c.start.in_(chunk)).values(**values))
+
+
+def _reached(result_set: sa.Row[Any], minutes: set[int]) -> list[int]:
+    """The windows that have one of these minutes in them or in their margins."""
     width = result_set.window_ms
     touched = {
         start
@@ -188,6 +284,4 @@ def _update(tx: sa.Connection, result_set: sa.Row[Any], minutes: set[int], **val
             width,
         )
     }
-    open_windows = windows.update().where(windows.c.result_set == result_set.id, ~windows.c.sealed)
-    for chunk in in_chunks(sorted(touched)):
-        tx.execute(open_windows.where(windows.c.start.in_(chunk)).values(**values))
+    return sorted(touched)

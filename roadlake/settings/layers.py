@@ -79,6 +79,15 @@ class LayerSettings(CodecSettings):
     def holds_single_fixes(self) -> bool:
         return self.codec in ("gps", "traccar")
 
+    @property
+    def is_indexed_by_receipt(self) -> bool:
+        return any(a.type == "timewindow" and a.name.lower() == RECEIVED for a in self.index)
+
+    @property
+    def is_indexed_by_timestamp(self) -> bool:
+        """Each record is in the one time window that holds its column `timestamp`."""
+        return self.holds_single_fixes and not self.is_indexed_by_receipt
+
     @field_validator("index")
     @classmethod
     def _check_index(cls, index: tuple[IndexAttribute, ...]) -> tuple[IndexAttribute, ...]:

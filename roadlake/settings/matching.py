@@ -33,6 +33,7 @@ class MatchingSettings(Section):
     lateness: Duration = timedelta(minutes=1)
     max_gap: Duration = timedelta(minutes=5)
     parking: Duration = timedelta(minutes=2)
+    ttl: Duration | None = None
 
     @field_validator("window")
     @classmethod
@@ -47,6 +48,13 @@ class MatchingSettings(Section):
         if not timedelta(seconds=1) <= duration <= timedelta(days=1):
             raise ValueError("must be between 1 s and 1 day")
         return duration
+
+    @field_validator("ttl")
+    @classmethod
+    def _is_no_slip(cls, ttl: timedelta | None) -> timedelta | None:
+        if ttl is not None and ttl < timedelta(days=1):
+            raise ValueError("must be at least 1 day; leave it out to keep matched traces for ever")
+        return ttl
 
     @field_validator("url")
     @classmethod

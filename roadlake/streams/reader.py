@@ -1,5 +1,6 @@
 """Read a topic from given offsets, in bounded Arrow batches."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,13 +26,17 @@ STALL_S = 3 * TIMEOUT_S
 _POLL_S = 0.05
 _PATIENCE_S = 5
 _POLL_BYTES = 4 << 20
+# A reply is unpacked whole, and large messages can shrink 10,000 times. So fetches are small,
+# unless a long read of small messages would wait for too many round trips.
+_SMALL_FETCH_BYTES, _LARGE_FETCH_BYTES = 16 << 10, 1 << 20
+_LONG_READ_S, _SHORT_READ_ROWS = 1, 1000
+_LARGE_MESSAGE_BYTES = 32 << 10
 _UNREADABLE_HEADERS = [("roadlake.unreadable-headers", None)]
 
 _DEFAULTS = {
     "fetch.queue.backoff.ms": 10,
-    # A reply is unpacked whole, so librdkafka's 50 MB could be millions of messages.
-    "fetch.max.bytes": 1 << 20,
     "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 16 << 10,
     "socket.timeout.ms": 1000 * TIMEOUT_S,
 }
 # The catalog holds the offsets, so librdkafka must neither store nor reset them.
@@ -46,7 +51,7 @@ _FIXED = {
     "group.protocol": "classic",
     "session.timeout.ms": 1000,
     # It limits only what is sent, but librdkafka refuses one above `fetch.max.bytes`.
-    "message.max.bytes": 1_000_000,
+    "message.max.bytes": _SMALL_FETCH_BYTES,
 }
 _MOVED = {
     KafkaError._AUTO_OFFSET_RESET,
@@ -110,6 +115,9 @@ class Reader:
         self._unfinished: dict[int, int] = {}
         self._failures: dict[int, RoadlakeError] = {}
         self._heard_at = 0.0
+        self._fetch_bytes = _SMALL_FETCH_BYTES
+        #: When this read's first messages came, while all of them are small.
+        self._small_since: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -129,11 +137,15 @@ class Reader:
         A partition that cannot be read is raised after the others have been read.
         """
         self._begin(starts)
+        self._small_since, read_rows = None, 0
         while self._unfinished:
             with without_cycle_collection():
                 batch = self._fill(source, rows)
+            read_rows += sum(batch.counts.values())
             if batch.next_offsets:
                 yield batch
+        if read_rows < _SHORT_READ_ROWS:
+            self._fetch(_SMALL_FETCH_BYTES)
         self._raise_failure()
 
     def peek(self, offsets: dict[int, int]) -> dict[int, Peeked]:
@@ -186,7 +198,26 @@ class Reader:
             }
             if left != self._unfinished:
                 self._unfinished, self._heard_at = left, time.monotonic()
+            if messages and self._unfinished:
+                self._fit_fetches(records)
         return batch
+
+    def _fit_fetches(self, records: pa.Table) -> None:
+        if records.nbytes > _LARGE_MESSAGE_BYTES * len(records):
+            self._small_since = math.inf
+            self._fetch(_SMALL_FETCH_BYTES)
+        elif self._small_since is None:
+            self._small_since = time.monotonic()
+        elif time.monotonic() - self._small_since > _LONG_READ_S:
+            self._fetch(_LARGE_FETCH_BYTES)
+
+    def _fetch(self, size_bytes: int) -> None:
+        """From here on. A client's settings are fixed, so that takes a new one."""
+        if size_bytes != self._fetch_bytes:
+            self._fetch_bytes = size_bytes
+            self.close()
+            if self._unfinished:
+                self._assign(self._is_patient)
 
     def _begin(self, offsets: dict[int, int]) -> None:
         if min(offsets.values(), default=0) < 0:  # librdkafka would take it for "the group's".
@@ -213,6 +244,7 @@ class Reader:
     def consumer(self, defaults: dict[str, Any], fixed: dict[str, Any] | None = None) -> Consumer:
         # The demo's broker gives its transaction markers no checksum.
         ours = _DEFAULTS | {"group.id": self.group, "check.crcs": not is_embedded(self.kafka)}
+        ours["fetch.max.bytes"] = self._fetch_bytes
         return self.kafka.client(Consumer, ours | defaults, _FIXED | (fixed or {}))
 
     def _poll(self, most: int) -> tuple[list[Message], dict[int, int]]:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from roadlake.base.clock import Period
+from roadlake.base.parquet import Among
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import SEGMENTS, describe_segments
 from roadlake.roads.result_sets import ResultSet, ResultSets
@@ -53,9 +54,12 @@ class TrafficModel:
                 self._loaded = stored.id, Profile(self.graph, driven, tallies)
         return self._loaded[1]
 
-    def measured(self, period: Period, min_vehicles: int = 1) -> Iterator[pa.Table]:
-        for part in self._results.parts("speeds", period):
-            speeds = self._results.read(part)
+    def measured(
+        self, period: Period, min_vehicles: int = 1, segments: list[int] | None = None
+    ) -> Iterator[pa.Table]:
+        among = None if segments is None else Among("segment", segments)
+        parts = self._results.parts("speeds", period)
+        for speeds in self._results.read_in_order("speeds", parts, among):
             yield speeds.filter(pc.field("vehicles") >= min_vehicles)
 
     def forecasts(self, times_ms: Sequence[int], min_vehicles: int = 1) -> Iterator[Forecast]:

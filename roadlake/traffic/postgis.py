@@ -11,7 +11,9 @@ from roadlake.base.postgres.copy import copy_rows
 from roadlake.base.postgres.transactions import take_lock
 from roadlake.lake.ownership.claims import Ownership
 from roadlake.roads.postgis.database import open_database
+from roadlake.roads.postgis.loads import load_segments
 from roadlake.roads.postgis.schema import first_value
+from roadlake.roads.result_sets import ResultSet
 from roadlake.traffic.forecast import Forecast
 
 _WRITE_LOCK = int.from_bytes(b"traffic")
@@ -21,12 +23,12 @@ _ROWS_AT_ONCE = 200_000
 def replace_traffic(
     url: str,
     ownership: Ownership,
-    set_id: str,
+    result_set: ResultSet,
     forecasts: Iterable[tuple[int, Forecast]],
     sets: list[str],
 ) -> int:
     """Forecasts come with their minutes ahead. Rows of no set in `sets` go. Returns the count."""
-    loaded = 0
+    loaded, set_id, known = 0, result_set.id, np.arange(0)
     with open_database(url, ownership) as database, database.transaction() as connection:
         take_lock(connection, _WRITE_LOCK)
         if not first_value(connection, "SELECT to_regclass('roadlake.traffic_rows')"):
@@ -37,6 +39,8 @@ def replace_traffic(
         )
         for minutes, forecast in forecasts:
             driven = np.flatnonzero(forecast.vehicles)
+            new, known = np.setdiff1d(driven, known), np.union1d(driven, known)
+            load_segments(database, result_set.map_id, forecast.profile.graph, new)
             for first in range(0, len(driven), _ROWS_AT_ONCE):
                 rows = forecast.values(driven[first : first + _ROWS_AT_ONCE])
                 rows = rows.append_column("minutes_ahead", [np.full(len(rows), minutes, np.int32)])

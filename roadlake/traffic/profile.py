@@ -45,6 +45,7 @@ _SLOT_DOUBT_PASSES = 30.0
 _FREE_FLOW_DOUBT_PASSES = 5.0
 
 _SLOTS_CACHED = 32
+_ALL = slice(None)
 
 
 class Cells(NamedTuple):
@@ -123,9 +124,16 @@ class Profile:
 
 def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTallies) -> pa.Table:
     """`DRIVEN`, from three passes over the tallies."""
-    kind, kinds, default_s = _classes(graph), len(graph.highways), _default_s(graph)
-    passes, taken_s, usual_passes = np.zeros((3, graph.segment_count))
-    for cells in _cells(graph, tallies):
+    driven, kinds = spread["segment"].to_numpy(), len(graph.highways)
+    kind, default_s = _classes(graph, driven), _default_s(graph, driven)
+
+    def each_cells() -> Iterator[Cells]:
+        """With places among the driven segments, as all arrays here have."""
+        for cells in _cells(graph, tallies):
+            yield cells._replace(segment=np.searchsorted(driven, cells.segment))
+
+    passes, taken_s, usual_passes = np.zeros((3, len(driven)))
+    for cells in each_cells():
         np.add.at(passes, cells.segment, cells.passes)
         np.add.at(taken_s, cells.segment, cells.taken_s)
     pace = _by_class(kind, kinds, taken_s, passes * default_s)
@@ -133,7 +141,7 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
     pass_s = similar_s * trust(passes, taken_s, similar_s, _PACE_DOUBT_PASSES)[0]
 
     class_taken_s, class_expected_s = np.zeros((2, kinds, SLOTS))
-    for cells in _cells(graph, tallies):
+    for cells in each_cells():
         places = kind[cells.segment], cells.slot
         np.add.at(class_taken_s, places, cells.taken_s)
         np.add.at(class_expected_s, places, cells.passes * pass_s[cells.segment])
@@ -141,18 +149,16 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
     rhythm = rhythm * _rhythm(class_taken_s, class_expected_s * rhythm)
 
     # A segment that was driven only in the rush hour is not that slow all day.
-    for cells in _cells(graph, tallies):
+    for cells in each_cells():
         np.add.at(
             usual_passes, cells.segment, cells.passes * rhythm[kind[cells.segment], cells.slot]
         )
     pass_s = similar_s * trust(usual_passes, taken_s, similar_s, _PACE_DOUBT_PASSES)[0]
 
-    driven = spread["segment"].to_numpy()
-    pass_s, passes = pass_s[driven], passes[driven]
     p85_kmh, default_kmh = spread["p85_kmh"].to_numpy(), 3.6 * graph.segment_speed_mps[driven]
-    free_flow = _by_class(kind[driven], kinds, passes * p85_kmh, passes * default_kmh)
+    free_flow = _by_class(kind, kinds, passes * p85_kmh, passes * default_kmh)
     own = passes / (passes + _FREE_FLOW_DOUBT_PASSES)
-    free_kmh = own * p85_kmh + (1 - own) * default_kmh * free_flow[kind[driven]]
+    free_kmh = own * p85_kmh + (1 - own) * default_kmh * free_flow[kind]
     free_kmh = np.maximum(free_kmh, 3.6 * graph.segment_length_m[driven] / pass_s)
     table = pa.table([*spread.columns, pass_s, free_kmh], DRIVEN.names).cast(DRIVEN)
     return _with_classes(table, zone, pace, free_flow, rhythm)
@@ -192,9 +198,9 @@ def _cells(
             yield Cells(slot, segment, passes, ms / 1000, traversals)
 
 
-def _classes(graph: RoadGraph) -> np.ndarray:
-    return graph.road_highway[graph.segment_road]
+def _classes(graph: RoadGraph, segments: np.ndarray | slice = _ALL) -> np.ndarray:
+    return graph.road_highway[graph.segment_road[segments]]
 
 
-def _default_s(graph: RoadGraph) -> np.ndarray:
-    return graph.segment_length_m.astype(np.float64) / graph.segment_speed_mps
+def _default_s(graph: RoadGraph, segments: np.ndarray | slice = _ALL) -> np.ndarray:
+    return graph.segment_length_m[segments].astype(np.float64) / graph.segment_speed_mps[segments]

@@ -40,11 +40,10 @@ class RoadSpeeds:
         if (active := self.sets.active()) is None:
             return Rows([DESCRIBED], lambda: iter([]))
         model = self.model(active)
-        inside = segments_in(model.graph, area)
+        segments = None if area is None else np.flatnonzero(segments_in(model.graph, area)).tolist()
 
         def tables() -> Iterator[pa.Table]:
-            for speeds in model.measured(period, min_vehicles):
-                speeds = speeds.filter(inside[speeds["segment"].to_numpy()])
+            for speeds in model.measured(period, min_vehicles, segments):
                 for first in range(0, len(speeds), _ROWS_AT_ONCE):
                     yield describe_speeds(model.graph, speeds.slice(first, _ROWS_AT_ONCE))
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from roadlake.base.duckdb_connection import open_duckdb
 from roadlake.maps.runs import run_starts
 from roadlake.traffic.week import SLOTS, SLOTS_PER_DAY
 
@@ -31,8 +32,9 @@ TALLIES = pa.schema(
     ]
 )
 
-_LIMITS = {"memory_limit": "256MB", "threads": "1"}
+_MEMORY_BYTES = 256_000_000
 _ROWS_AT_ONCE = 100_000
+_FASTEST_KMH, _MOST_VEHICLES = 250, 1000
 _SECTIONS = [
     *(
         f"axis = {BY_SLOT} AND bin BETWEEN {first} AND {first + SLOTS_PER_DAY - 1}"
@@ -41,15 +43,6 @@ _SECTIONS = [
     f"axis > {BY_SLOT}",
 ]
 
-_TALLY = f"""
-INSERT INTO pending
-SELECT axis,
-    CASE axis WHEN {BY_SLOT} THEN slot
-              WHEN {BY_KMH} THEN least(round(3.6 * distance_m / duration_s), 250)
-              ELSE least(vehicles, 1000) END,
-    segment, round(100 * distance_m), round(1000 * duration_s), traversals, 1
-FROM speeds, (VALUES ({BY_SLOT}), ({BY_KMH}), ({BY_VEHICLES})) AS axes (axis)
-"""
 # One scan of all files: DuckDB runs out of memory when it sorts a UNION of large parts.
 _SIGNED = """
 SELECT axis, bin, segment, sign * distance_cm, sign * duration_ms, sign * traversals, sign * windows
@@ -82,8 +75,8 @@ class Tallier:
         self._database.register("blank", TALLIES.empty_table())
         self._database.execute("CREATE OR REPLACE TABLE pending AS FROM blank")
         for speeds in batches:
-            self._database.register("speeds", speeds)
-            self._database.execute(_TALLY)
+            self._database.register("tallied", pa.Table.from_batches(_tallied(speeds), TALLIES))
+            self._database.execute("INSERT INTO pending FROM tallied")
         self._write([f"FROM pending {_IN_ORDER}"], target)
         self._database.execute("DROP TABLE pending")
 
@@ -121,6 +114,29 @@ class Tallier:
                         writer.write_batch(left)
 
 
+def _tallied(speeds: pa.Table) -> Iterator[pa.RecordBatch]:
+    segment, distance_m, duration_s, traversals = (
+        speeds[name].to_numpy() for name in ("segment", "distance_m", "duration_s", "traversals")
+    )
+    bins = {
+        BY_SLOT: speeds["slot"].to_numpy(),
+        BY_KMH: np.minimum(_rounded(3.6 * distance_m / duration_s), _FASTEST_KMH),
+        BY_VEHICLES: np.minimum(speeds["vehicles"].to_numpy(), _MOST_VEHICLES),
+    }
+    amounts = _rounded(100 * distance_m), _rounded(1000 * duration_s), traversals.astype(np.int64)
+    by_segment = np.argsort(segment, kind="stable")
+    for axis, of_row in bins.items():
+        order = by_segment[np.argsort(of_row.astype(np.int16)[by_segment], kind="stable")]
+        first = np.flatnonzero(run_starts(of_row[order], segment[order]))
+        keys = np.full(len(first), axis), of_row[order[first]], segment[order[first]]
+        sums = [np.add.reduceat(each[order], first) for each in amounts]
+        yield pa.record_batch([*keys, *sums, np.diff(first, append=len(order))], schema=TALLIES)
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return np.floor(values + 0.5).astype(np.int64)
+
+
 def _summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Add up sorted rows. DuckDB sorts any amount within its limit, but GROUP BY can run out."""
     last = pa.RecordBatch.from_pylist([], TALLIES)
@@ -140,7 +156,6 @@ def _summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 def open_tallier() -> Iterator[Tallier]:
     with (
         tempfile.TemporaryDirectory(prefix="roadlake-profile-") as folder,
-        duckdb.connect(config={"temp_directory": folder, **_LIMITS}) as database,
+        open_duckdb(folder, _MEMORY_BYTES) as database,
     ):
-        database.execute("SET enable_progress_bar = false")  # It would go to standard output.
         yield Tallier(database, Path(folder))

@@ -1,6 +1,7 @@
 """Bring a result set's profile up to date with the days that changed."""
 
 import logging
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -98,7 +99,7 @@ class _Training:
     def _fetch(self, file: sa.Row, folder: Path) -> Path:
         path = folder / f"{file.id}.parquet"
         with self._lake.opening(file.path) as source, pa.OSFile(str(path), "wb") as copy:
-            copy.upload(source)
+            shutil.copyfileobj(source, copy)
         # A wrong sum would be handed on from each profile to the next.
         with pa.memory_map(str(path)) as content:
             if checksums(content.read_buffer())[0] != file.checksum:

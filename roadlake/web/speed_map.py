@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
@@ -151,7 +150,7 @@ def _bounds(profile: Profile) -> list[float]:
 
 def _measured(model: TrafficModel, segment: int, period: Period) -> list[tuple[int, float]]:
     """The start and the speed of each quarter-hour in which it was driven."""
-    tables = [table.filter(pc.field("segment") == segment) for table in model.measured(period)]
+    tables = list(model.measured(period, segments=[segment]))
     if not tables:
         return []
     rows = pa.concat_tables(tables)

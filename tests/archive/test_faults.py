@@ -14,11 +14,11 @@ folder, rows, moment = sys.argv[1:]
 project, apply, applied = Project(folder), committing.apply, []
 write = project.lake.catalog.write
 
-def applying(tx, lake, batch):
+def applying(tx, lake, batch, fixes):
     applied.extend(batch.adds)
     if applied and moment == "after upload":
         os.kill(os.getpid(), 9)
-    apply(tx, lake, batch)
+    apply(tx, lake, batch, fixes)
 
 @contextlib.contextmanager
 def writing():

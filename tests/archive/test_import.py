@@ -3,8 +3,9 @@ import gzip
 import pytest
 
 from roadlake.archive import importing, placing
+from roadlake.archive.compaction import compact
 from roadlake.archive.importing import FileImport
-from roadlake.archive.rewriting import compact, reindex, replay_quarantine
+from roadlake.archive.rewriting import reindex, replay_quarantine
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.errors import InputError, ServiceError

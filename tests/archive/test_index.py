@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from roadlake.archive.compaction import compact
 from roadlake.archive.export import write_rows
 from roadlake.archive.reading import list_entries
-from roadlake.archive.rewriting import compact
 from roadlake.archive.verify import verify
 from roadlake.base.clock import to_ms
 from roadlake.codecs.base import Decoded, DecodedPart

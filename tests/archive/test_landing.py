@@ -10,10 +10,10 @@ from confluent_kafka import Producer
 
 from roadlake.archive import placing
 from roadlake.archive.cells import first_day
+from roadlake.archive.compaction import compact
 from roadlake.archive.export import write_rows
 from roadlake.archive.progress import landing_is_due, stored_progress
 from roadlake.archive.reading import list_entries
-from roadlake.archive.rewriting import compact
 from roadlake.base.clock import start_of, to_ms
 from roadlake.errors import ServiceError
 from tests.support import needs
@@ -90,7 +90,9 @@ def test_interleaved_records_make_a_handful_of_files(streaming, broker, topic, f
                 for version in [{"fuel": n} if n // 4 % 2 else {}]
             ],
         )
-        assert archive(project).files == 4
+        before = len(live_paths(project))
+        archive(project)
+        assert len(live_paths(project)) == before + 4
 
     def result():
         return project.query("gps").to_arrow().sort_by("vehicle_id").to_pylist()
@@ -107,7 +109,7 @@ def test_a_wide_backlog_commits_on_the_way(streaming, broker, topic):
     wide = [gps_message(str(n), lon=n % 50 * 2, seconds=-(n // 50) * 3600) for n in range(5000)]
     broker.produce(topic, wide)
     project = streaming(broker, topic)
-    with failing_writes(project, after=1000), pytest.raises(ServiceError):
+    with failing_writes(project, after=4), pytest.raises(ServiceError):
         archive(project)
     saved = len(list_entries(project.layer("gps")))
 
@@ -138,7 +140,7 @@ def test_a_restart_keeps_the_steps_that_were_committed(streaming, broker, topic,
     monkeypatch.setattr(placing, "_FILES_AT_ONCE", 10)
     broker.produce(topic, [gps_message(str(n), lon=n * 2) for n in range(60)])
     project = streaming(broker, topic)
-    with failing_writes(project, after=25), pytest.raises(ServiceError):
+    with failing_writes(project, after=18), pytest.raises(ServiceError):
         archive(project)
     saved = len(numbers_in(project))
 
@@ -151,7 +153,9 @@ def test_steps_never_multiply_the_files_of_interleaved_keys(streaming, broker, t
     monkeypatch.setattr(placing, "_FILES_AT_ONCE", 10)
     broker.produce(topic, [gps_message(str(n), lon=n % 25 * 2) for n in range(1000)])
 
-    assert archive(streaming(broker, topic)).files == 25
+    archive(project := streaming(broker, topic))
+
+    assert len(list_entries(project.layer("gps"))) == 25
 
 
 def test_wrong_clocks_go_to_the_quarantine(streaming, broker, topic):
@@ -200,7 +204,7 @@ def test_odd_keys_headers_and_timestamps_stop_nothing(streaming, broker, topic, 
     assert [archive(project).rows, archive(project).rows] == [4, 0]
 
     rows = project.query("gps", original=True)
-    table = rows.to_arrow()
+    table = rows.to_arrow().sort_by("_offset")
     assert table["_received"].cast(pa.int64()).to_pylist() == [None, 1, 2**62, SENT_AT * 10**6]
     assert table["_key"].to_pylist() == [b"\xff\0", b"", None, None]
     kept = [h and [tuple(each.values()) for each in h] for h in table["_headers"].to_pylist()]
@@ -217,7 +221,7 @@ def test_a_header_whose_key_is_not_utf8_stops_nothing(streaming, broker, topic):
 
     archive(project := streaming(broker, topic))
 
-    kept = project.query("gps", original=True).to_arrow()["_headers"].to_pylist()
+    kept = project.query("gps", original=True).to_arrow().sort_by("_offset")["_headers"].to_pylist()
     assert [tuple(header.values()) for (header,) in kept] == [
         ("a", b"1"),
         ("roadlake.unreadable-headers", None),

@@ -5,10 +5,11 @@ import psycopg
 import pytest
 import yaml
 
-from roadlake.archive import committing
+from roadlake.archive import committing, rebuild
+from roadlake.archive.compaction import compact
 from roadlake.archive.importing import FileImport
 from roadlake.archive.rebuild import rebuild_catalog
-from roadlake.archive.rewriting import compact, reindex
+from roadlake.archive.rewriting import reindex
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.archive.verify import verify
 from roadlake.errors import DamagedFileError, SettingsError
@@ -89,6 +90,17 @@ def test_a_snapshot_of_postgresql_on_s3_restores_into_sqlite(
 
     assert rebuild_catalog(project.unclaimed_lake, take_over=True) >= 1
     assert_holds(project, range(20))
+
+
+def test_the_work_of_a_rebuild_grows_in_step_with_its_journals(streaming, broker, topic, rebuilt):
+    broker.produce(topic, numbered(range(40)), partition=0)
+    archive(project := streaming(broker, topic), batch_rows=1)
+
+    with patch.object(rebuild, "_is_next", wraps=rebuild._is_next) as looks:
+        project = rebuilt(project)
+
+    assert_holds(project, range(40))
+    assert looks.call_count <= 2 * 41
 
 
 def test_writers_that_lost_or_died_add_nothing(streaming, broker, topic, send, rebuilt):

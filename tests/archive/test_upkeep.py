@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from roadlake.archive import rewriting
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
-from roadlake.archive.reading import fetch_file, list_entries
-from roadlake.archive.rewriting import compact, reindex, replay_quarantine
+from roadlake.archive.reading import fetch_files, list_entries
+from roadlake.archive.rewriting import reindex, replay_quarantine
 from roadlake.archive.schema import index_entries, positions
 from roadlake.archive.verify import verify
 from roadlake.errors import DamagedFileError, ServiceError, SettingsError
@@ -141,7 +141,7 @@ def test_a_damaged_file_is_named_and_never_compacted_into_a_sound_one(filled, fi
     Path(entry["path"]).write_bytes(Path(other["path"]).read_bytes())
 
     with pytest.raises(DamagedFileError, match=entry["dataHandle"]):
-        fetch_file(project.layer("gps"), entry["dataHandle"])
+        list(fetch_files(project.layer("gps"), [entry["dataHandle"]]))
     with pytest.raises(DamagedFileError, match=entry["dataHandle"]):
         compact(project.layer("gps"))
 
@@ -163,7 +163,7 @@ def test_reindex_rebuilds_from_the_original_bytes_and_resumes(
     filled, streaming, broker, topic, monkeypatch, each_catalog
 ):
     filled(**each_catalog)
-    monkeypatch.setattr(rewriting, "_MAX_FILES_AT_ONCE", 2)
+    monkeypatch.setattr("roadlake.archive.compaction._MAX_FILES_AT_ONCE", 2)
     project = streaming(broker, topic, BY_DAY | {"fields": {"lon": "lat"}}, **each_catalog)
     with failing_writes(project, after=2), pytest.raises(ServiceError):
         reindex(project.layer("gps"))

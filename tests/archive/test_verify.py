@@ -7,10 +7,12 @@ import pytest
 
 from roadlake.archive import landing
 from roadlake.archive.committing import commit, new_batch
+from roadlake.archive.compaction import compact
+from roadlake.archive.contents import contents_in
 from roadlake.archive.expiry import expire
 from roadlake.archive.formats import read_table
 from roadlake.archive.repair import repair
-from roadlake.archive.rewriting import compact, entries_of, reindex
+from roadlake.archive.rewriting import reindex
 from roadlake.archive.schema import positions
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, to_ms
@@ -52,14 +54,18 @@ def archive_partition_again(project):
         landing.land(layer, project.kafka)
 
 
-@pytest.mark.parametrize("file_format", ["parquet", "avro"])
+@pytest.mark.parametrize(
+    "layer",
+    [{}, {"format": "avro"}, {"index": ["time:timewindow:30min", "tile:xyz:8"]}],
+    ids=["parquet", "avro", "mixed files"],
+)
 def test_records_that_later_generations_repeat_are_found_and_removed(
-    streaming, broker, topic, file_format, each_catalog
+    streaming, broker, topic, layer, each_catalog
 ):
     twice = numbered([0])
     broker.produce(topic, [*twice, *twice, b"junk"], partition=0, timestamp=to_ms(LAST_WEEK))
     broker.produce(topic, numbered(range(1, 101)))
-    archive(project := streaming(broker, topic, {"format": file_format}, **each_catalog))
+    archive(project := streaming(broker, topic, layer, **each_catalog))
     archive_partition_again(project)
     compact(project.layer("gps"))
     broker.produce(topic, numbered(range(101, 121)))
@@ -194,9 +200,9 @@ def test_a_catalog_that_disagrees_with_its_files_is_found_out(streaming, broker,
     with project.lake.catalog.read() as tx:
         file = tx.execute(layer.live_files("records")).one()
     if harm == "doubled":
-        content = read_table(project.lake, file.path), entries_of(layer, file)
+        contents = contents_in(layer, file, read_table(project.lake, file.path))
         with patch("roadlake.archive.batch._balance"):
-            commit(layer, new_batch(layer), [content])
+            commit(layer, new_batch(layer), contents)
     elif harm == "forgotten":
         with project.lake.catalog.write() as tx:
             tx.execute(files.delete().filter_by(id=file.id))

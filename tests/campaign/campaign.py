@@ -54,7 +54,9 @@ class Campaign:
         fixes, features, counts = self.feed.topics.values()
         relayed = apache.relayed
 
-        self._settings = settings | {"kafka": relayed.settings, "layers": {"gps": {"topic": fixes}}}
+        # Six index keys, so that a large batch makes a mixed file and a small one does not.
+        layer = {"topic": fixes, "index": ["time:timewindow:30min", "tile:xyz:8"]}
+        self._settings = settings | {"kafka": relayed.settings, "layers": {"gps": layer}}
         self._clock = FakeClock()
         self.project = Project(write_settings(folder, **self._settings), self._clock)
         archive(self.project)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from roadlake.apps.batches import Batches
-from roadlake.archive.rewriting import compact
+from roadlake.archive.compaction import compact
 from roadlake.base.clock import system_clock
 from roadlake.errors import ConflictError, MissingFileError, ServiceError
 from roadlake.lake.files import READER_GRACE_MS

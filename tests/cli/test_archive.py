@@ -8,8 +8,8 @@ import avro.io
 import pytest
 
 from tests.support import needs
-from tests.support.archive import numbered
-from tests.support.projects import roadlake, write_settings
+from tests.support.archive import archive, numbered
+from tests.support.projects import gps_message, roadlake, write_settings
 from tests.support.sdii import sdii_message
 
 SENSORS = {
@@ -81,3 +81,22 @@ def test_a_file_is_tried_imported_recovered_and_taken_back(tmp_path):
     shutil.rmtree(tmp_path / ".roadlake")
     assert "2 records: all sound" in run("verify", "--rebuild")
     assert "removed 2 records" in run("import", "gps", "a.csv", "--undo")
+
+
+def test_a_large_quarantine_is_summed_up_and_only_json_lists_it_all(new_project, broker):
+    project = new_project(
+        kafka=broker.settings, layers={"gps": {"topic": (topic := broker.new_topic())}}
+    )
+    for _ in range(2):
+        broker.produce(topic, [b"junk"] * 300 + [gps_message(timestamp="1999-01-01T00:00Z")] * 7)
+        archive(project)
+
+    def listed(*options):
+        return roadlake(project.folder, "quarantine", "list", *options)
+
+    summary, records = (part.splitlines()[1:] for part in listed().stdout.split("\n\n"))
+    assert [line.split()[:2] for line in summary] == [["gps", "600"], ["gps", "14"]]
+    assert "too far back" in summary[1]
+    assert len(records) == 20
+    assert "310 of 614 records" in listed("--limit", "310").stderr
+    assert len(json.loads(listed("--json").stdout)) == 614

@@ -8,10 +8,10 @@ import shapely
 
 from platform_defs.assets.features import tables_of
 from roadlake.archive import backlog
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
 from roadlake.archive.reading import list_entries
-from roadlake.archive.rewriting import compact
 from roadlake.errors import SettingsError
 from roadlake.features.files import VectorFile, send_features
 from tests.support import needs

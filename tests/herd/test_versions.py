@@ -9,10 +9,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
 from roadlake.archive.importing import FileImport
 from roadlake.archive.landing import land
-from roadlake.archive.rewriting import compact, reindex
+from roadlake.archive.rewriting import reindex
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period
@@ -244,7 +245,8 @@ def test_a_version_of_results_has_no_replaced_rows_and_outlives_compaction(
     (old,) = history(measured, SPEEDS)
     add(measured, late_van(town_graph))
     measure(measured)
-    assert Results(measured.lake, measured.result_sets.active()).outdated("speeds", Period())
+    parts = Results(measured.lake, measured.result_sets.active()).parts("speeds", Period())
+    assert any(part.rows < part.stored_rows for part in parts)
     assert not days_to_register(measured.result_sets, at_once=False)
     clock.skip(minutes=10)
 
@@ -459,3 +461,14 @@ def test_the_format_of_a_base_map_stays_the_one_that_catalogs_hold(measured):
         "('to_node', 'int64'), ('length_m', 'double'), ('highway', 'string'), "
         "('name', 'string'), ('geometry', 'binary')]"
     )
+
+
+def test_a_valid_version_keeps_its_rows_when_the_clock_is_set_back(new_project, clock):
+    add_fix(project := new_project())
+    register(project, at_once=False)
+
+    clock.skip(hours=-2)
+    add_fix(project)
+    register(project, at_once=False)
+
+    assert states(project, CELL) == [("VALID", 1), ("VALID", 2)]

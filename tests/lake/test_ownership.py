@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -12,8 +13,8 @@ import psycopg
 import pytest
 import yaml
 
+from roadlake.archive.compaction import compact
 from roadlake.archive.rebuild import rebuild_catalog
-from roadlake.archive.rewriting import compact
 from roadlake.errors import DamagedFileError, ServiceError, SettingsError
 from roadlake.lake.ownership.owner import as_found
 from roadlake.lake.snapshots import take_snapshot
@@ -118,6 +119,32 @@ def test_taking_over_stops_the_old_owner_while_it_runs(
     compact(new.layer("gps"))
     sweep_all(new, clock)
     assert_holds(new, [0, 2, 6])
+
+
+def test_an_old_owner_that_is_writing_side_cars_stops_within_a_second(live, reopen):
+    live.lake.storage.write("manifest.json", b"old")
+    rebuild_catalog((new := reopen(live, elsewhere=True)).unclaimed_lake, take_over=True)
+    new.lake.storage.write("manifest.json", b"new")
+
+    with patch("time.time", return_value=time.time() + 1), pytest.raises(SettingsError):
+        live.lake.storage.write("manifest.json", b"old")
+
+    assert contents(new)["manifest.json"] == b"new"
+
+
+def test_an_old_backup_that_has_a_snapshot_is_refused_at_its_first_write(
+    live, reopen, clock, tmp_path
+):
+    take_snapshot(live.lake)
+    live.lake.catalog.close()
+    shutil.copyfile(stored := live.state_folder / "catalog.sqlite", tmp_path / "backup")
+    clock.skip(hours=1)
+    take_snapshot(live.lake)
+    live.lake.catalog.close()
+    shutil.copyfile(tmp_path / "backup", stored)
+
+    with pytest.raises(SettingsError, match="is older than what"):
+        add(reopen(live), 1)
 
 
 def test_a_commit_that_the_new_owner_could_not_see_is_not_reported_as_done(live, reopen):

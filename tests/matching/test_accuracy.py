@@ -63,7 +63,7 @@ def test_routes_of_a_simulated_fleet_are_found(town):
 
 def test_speeds_agree_with_the_simulator_lights_included(town):
     _, graph, drive = town
-    speeds = measure_speeds(graph, truth.match_by_window(graph, drive.fixes, minutes=5).pieces)
+    speeds = measure_speeds(truth.match_by_window(graph, drive.fixes, minutes=5).pieces)
     errors, length_m, traversals = truth.speed_errors(graph, drive.truth, speeds)
     well_seen = errors[(length_m >= 200) & (traversals >= 5)]
     assert len(well_seen) > 100

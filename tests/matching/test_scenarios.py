@@ -64,7 +64,7 @@ def test_a_gap_at_a_tunnel_is_one_trip_through_it(street_above):
     roads = tunnel_map(street_above)
     graph, fixes = roads.graph(), through_tunnel(roads, gap_s=75)
     assert paths(graph, fixes) == [roads.path((-600, 0), (0, 0), (750, -20), (1500, 0), (2100, 0))]
-    speeds = measure_speeds(graph, match(graph, fixes).pieces).to_pylist()
+    speeds = measure_speeds(match(graph, fixes).pieces).to_pylist()
     [tunnel] = [row for row in speeds if graph.road_tunnel[graph.segment_road[row["segment"]]]]
     assert 3.6 * tunnel["distance_m"] / tunnel["duration_s"] == pytest.approx(72, abs=2)
 
@@ -73,7 +73,7 @@ def test_a_gap_of_hours_gives_two_trips_and_no_speed_between_them():
     roads = tunnel_map("residential")
     graph, fixes = roads.graph(), through_tunnel(roads, gap_s=6 * 3600)
     assert paths(graph, fixes) == [roads.path((-600, 0), (0, 0)), roads.path((1500, 0), (2100, 0))]
-    assert len(measure_speeds(graph, match(graph, fixes).pieces)) == 2
+    assert len(measure_speeds(match(graph, fixes).pieces)) == 2
 
 
 @pytest.mark.parametrize("every_s", [1, 5, 15, 60])

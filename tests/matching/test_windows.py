@@ -106,7 +106,7 @@ def test_any_input_gives_consistent_tables(fixes, whole):
     lines = shapely.from_wkb(piece_geometries(GRAPH, pieces).to_pylist())
     assert len(lines) == len(pieces) and shapely.is_valid(lines).all()
     assert all(len(nodes) >= 2 for nodes in piece_nodes(GRAPH, pieces).to_pylist())
-    speeds = measure_speeds(GRAPH, pieces)
+    speeds = measure_speeds(pieces)
     assert np.all(speeds["duration_s"].to_numpy() > 0)
 
 
@@ -127,7 +127,7 @@ def test_no_fixes_and_empty_windows_give_empty_tables():
     assert match_traces(GRAPH, FIXES.empty_table(), SETTINGS) == empty
     assert match_traces(GRAPH, pa.Table.from_batches([], FIXES), SETTINGS) == empty
     no_chunks = pa.Table.from_batches([], PIECES)
-    assert len(measure_speeds(GRAPH, no_chunks)) == len(piece_geometries(GRAPH, no_chunks)) == 0
+    assert len(measure_speeds(no_chunks)) == len(piece_geometries(GRAPH, no_chunks)) == 0
     assert match_windows(GRAPH, FIXES.empty_table(), np.array([0]), SETTINGS) == empty
     assert match_windows(GRAPH, ROADS.fixes([(0, 0, 0)]), np.array([0]), SETTINGS) == empty
     assert len(piece_nodes(GRAPH, empty[0])) == len(piece_geometries(GRAPH, empty[0])) == 0
@@ -141,7 +141,8 @@ def test_tables_in_chunks_give_the_same_results():
     fixes = pa.concat_tables([ROADS.fixes(rows, name) for name in "ba"]).combine_chunks()
     pieces = match_by_window(GRAPH, fixes, minutes=1).pieces
     assert match_by_window(GRAPH, in_chunks(fixes), minutes=1).pieces == pieces
-    for derive in (measure_speeds, piece_nodes, piece_geometries):
+    assert measure_speeds(in_chunks(pieces)) == measure_speeds(pieces)
+    for derive in (piece_nodes, piece_geometries):
         assert derive(GRAPH, in_chunks(pieces)) == derive(GRAPH, pieces)
 
 

@@ -167,7 +167,7 @@ def speeds_of(fixes, map_name, max_gap, window):
     graph, settings = graph_of(map_name), MatchingSettings(max_gap=max_gap, window=window)
     starts = sorted({fix.second - fix.second % _width_s(window) for fix in fixes})
     matches = match_windows(graph, table_of(sorted(fixes)), 1000 * np.array(starts), settings)
-    rows = measure_speeds(graph, matches.pieces).to_pylist()
+    rows = measure_speeds(matches.pieces).to_pylist()
     return by_window(row | {"geometry": _shapes(map_name)[row["segment"]]} for row in rows)
 
 

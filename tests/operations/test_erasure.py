@@ -11,11 +11,12 @@ from roadlake.apps.embedded import Embedded
 from roadlake.apps.jobs import JobSpec
 from roadlake.apps.schema import embedded
 from roadlake.archive import rewriting
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
 from roadlake.archive.landing import land
 from roadlake.archive.quarantine import quarantined
 from roadlake.archive.rebuild import rebuild_catalog
-from roadlake.archive.rewriting import compact, reindex, replay_quarantine
+from roadlake.archive.rewriting import reindex, replay_quarantine
 from roadlake.archive.totals import totals, unaccounted
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, period_between, to_ms

@@ -1,6 +1,7 @@
 """One layer, file or upkeep step that fails does not stop the others, and is shown."""
 
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,8 +11,9 @@ import pytest
 from platform_defs.catch_up import CatchUp
 from platform_defs.instance import open_instance
 from platform_defs.upkeep import UPKEEP
+from roadlake.archive.compaction import compact
 from roadlake.archive.importing import FileImport
-from roadlake.archive.rewriting import compact, reindex
+from roadlake.archive.rewriting import reindex
 from roadlake.archive.totals import totals
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.base.clock import Period
@@ -159,7 +161,7 @@ def test_reindex_and_undo_do_all_that_a_damaged_file_leaves_possible(new_project
 
 
 @pytest.mark.parametrize("harm", [lose, damage])
-def test_only_the_windows_of_a_harmed_file_wait_and_status_says_why(new_project, harm):
+def test_only_the_windows_of_a_harmed_file_wait_and_status_says_why(new_project, harm, clock):
     sound, project = new_project(), new_project()
     for each in (sound, project):
         each.maps.add(write_maps(each.folder)[0])
@@ -167,12 +169,14 @@ def test_only_the_windows_of_a_harmed_file_wait_and_status_says_why(new_project,
     refresh(sound)
     content = harmed.read_bytes()
     harm(harmed)
+    began = datetime.now(UTC)
 
     assert harmed.name in run(project)
 
     assert {start.hour for start in speeds_of(project)["window_start"].to_pylist()} == {4, 16}
     (wait,) = status(project)["retries"]
     assert wait["windows"] == 1 and harmed.name in wait["message"] and "backup" in wait["message"]
+    clock.set(began)  # However long that took.
     due = Due(project.result_sets)
     assert not due.days_to_match() + due.days_to_finish(), "the daemon would try without a pause"
 

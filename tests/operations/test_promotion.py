@@ -106,8 +106,9 @@ def test_a_postgis_client_never_sees_an_empty_or_mixed_table(
 
 
 def test_a_watched_map_is_added_backfilled_in_its_own_lane_and_promoted(
-    new_project, town, town_graph, edited
+    new_project, town, town_graph, edited, monkeypatch
 ):
+    monkeypatch.setattr("roadlake.lake.storage.local._SETTLED_S", 3600)  # However slow the test.
     project = new_project(maps={"watch": "incoming", "auto_promote": True})
     with_history(project, town, town_graph)
     (incoming := project.folder / "incoming").mkdir()

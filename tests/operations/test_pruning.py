@@ -11,6 +11,11 @@ from tests.support.dagster import Daemon
 from tests.support.projects import LAST_WEEK, drive, import_fixes
 
 
+def pages_of_events(instance):
+    with instance.event_log_storage.index_connection() as events:
+        return events.exec_driver_sql("PRAGMA page_count").scalar()
+
+
 def test_old_runs_go_but_every_partition_keeps_its_status(new_project, town, town_graph):
     project = new_project()
     project.maps.add(town)
@@ -22,12 +27,15 @@ def test_old_runs_go_but_every_partition_keeps_its_status(new_project, town, tow
         assets = [dg.AssetKey(["gps", "archive"]), dg.AssetKey("road_speeds")]
         filled = [instance.get_materialized_partitions(asset) for asset in assets]
         assert prune_runs(instance, keep=timedelta(days=1)) == 0
+        pages = pages_of_events(instance)
 
         assert prune_runs(instance, keep=timedelta(seconds=-5)) == 4
 
+        assert pages_of_events(instance) < pages
         assert [instance.get_materialized_partitions(asset) for asset in assets] == filled
         assert [len(partitions) for partitions in filled] == [2, 2]
         kept = {run.run_id for run in instance.get_runs()}
+        with instance.event_log_storage.index_connection() as events:
+            assert set(events.exec_driver_sql("SELECT run_id FROM event_logs").scalars()) == kept
     home = dagster_home(project)
-    assert {path.stem for path in home.glob("history/runs/*-*.db")} == kept
     assert {path.name for path in home.glob("storage/*")} <= kept

@@ -1,14 +1,20 @@
 """The rule for dead runs, on an instance of a team's own, with no `roadlake up`."""
 
+import os
 import signal
+import sqlite3
 import sys
 import threading
 import time
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from platform_defs.instance import open_instance
+from platform_defs.sensors.dead_runs import unfinished_runs
 from platform_defs.sensors.watch import LANE_TAG
 from roadlake.base import locks
 from tests.support.dagster import Daemon
@@ -36,6 +42,17 @@ def mine(days):
 
     return [own]
 """
+FROZEN_WRITER = """
+import os, signal, sys
+import dagster as dg
+from platform_defs.resources.sign_of_life import name_process
+
+instance = dg.DagsterInstance.from_config(sys.argv[1])
+name_process(instance, sys.argv[2])
+with instance.event_log_storage.index_connection() as events:
+    events.exec_driver_sql("BEGIN IMMEDIATE")
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
 
 
 @pytest.fixture
@@ -61,6 +78,28 @@ def silent_run(instance, status, silent_s, tags):
         change = "UPDATE runs SET update_timestamp = ? WHERE run_id = ?"
         connection.exec_driver_sql(change, (f"{since:%F %T}", run.run_id))
     return run.run_id
+
+
+@contextmanager
+def no_other_writer(instance):
+    with ExitStack() as stack:
+        for path in Path(instance.root_directory, "history").rglob("*.db"):
+            stack.enter_context(closing(sqlite3.connect(path, 300))).execute("BEGIN IMMEDIATE")
+        yield
+
+
+def test_a_run_that_froze_while_it_held_the_event_log_is_killed(new_project, tmp_path, monkeypatch):
+    with open_instance(project := new_project()) as instance:
+        run = silent_run(instance, Status.STARTED, 0, {LANE_TAG: "map"})
+        command = [sys.executable, "-c", FROZEN_WRITER, instance.root_directory, run]
+        with started(command, project.folder, tmp_path / "log") as frozen:
+            os.waitpid(frozen.process.pid, os.WUNTRACED)
+            monkeypatch.setattr("platform_defs.sensors.dead_runs.SILENCE_S", -1)
+
+            assert unfinished_runs(instance) == []
+
+            assert frozen.process.wait(60) == -signal.SIGKILL
+        assert instance.get_run_by_id(run).is_failure
 
 
 def test_a_run_that_a_power_cut_left_is_ended_and_its_lane_opens(daemon, instance):
@@ -155,7 +194,9 @@ def test_a_run_lives_while_it_computes_is_ended_when_frozen_and_exits_when_it_ha
         daemon.tick("new_maps")
         assert record().dagster_run.status == Status.STARTED
 
-        run.process.send_signal(signal.SIGSTOP)
+        with no_other_writer(instance):
+            run.process.send_signal(signal.SIGSTOP)
+            os.waitpid(run.process.pid, os.WUNTRACED)
         monkeypatch.setattr("platform_defs.sensors.dead_runs.SILENCE_S", 2)
         run.wait_for(lambda: daemon.tick("new_maps") and record().dagster_run.is_failure, "its end")
 

@@ -11,7 +11,7 @@ from roadlake.base.fixes import FIXES
 from roadlake.base.tiles import Tiling
 from roadlake.codecs.gps_messages import to_messages
 from roadlake.errors import ServiceError
-from tests.support.dagster import materialized
+from tests.support.dagster import materialized, newest
 from tests.support.projects import LAST_WEEK, drive, gps_message, import_fixes, write_settings
 
 SENSORS = "gps_kafka", "new_maps", "due_windows"
@@ -81,6 +81,29 @@ def test_a_quiet_topic_is_landed_once_the_flush_interval_has_passed(daemon, brok
     assert len(project.query("gps").to_arrow()) == 7
 
 
+def test_every_flush_is_a_run_and_known_cells_follow_every_ten_minutes(daemon, broker, monkeypatch):
+    def flush(*messages):
+        broker.produce("gps", messages, partition=0)
+        return {asset for asset, _ in materialized(daemon.settle("gps_kafka"))}
+
+    cells, now_ns = {"gps/archive", "gps/manifests"}, time.time_ns
+    flush(gps_message())
+    daemon.reload()
+    assert flush(gps_message()) == {"gps/landing", *cells}
+    assert flush(gps_message()) == {"gps/landing"}
+    assert flush(gps_message(lon=20)) == {"gps/landing", *cells}
+    assert (
+        newest(daemon.instance, "gps/archive", f"{LAST_WEEK:%F}|{TILE}")["dagster/row_count"] == 2
+    )
+
+    monkeypatch.setattr(time, "time_ns", lambda: now_ns() + 600 * 10**9)
+
+    assert flush() == cells
+    assert (
+        newest(daemon.instance, "gps/archive", f"{LAST_WEEK:%F}|{TILE}")["dagster/row_count"] == 3
+    )
+
+
 def test_failed_work_is_asked_for_again_with_backoff_and_done_once(daemon, broker, monkeypatch):
     broker.produce("gps", [gps_message(seconds=n) for n in range(20)])
     (outage := daemon.project.folder / "lake" / "archive").write_text("not a folder")
@@ -114,7 +137,9 @@ def test_a_lane_has_one_run_at_a_time_and_history_does_not_hold_up_today(daemon,
     assert lanes == {"live"}
 
 
-def test_late_data_refreshes_its_own_partitions_and_no_others(daemon, broker, town_graph):
+def test_late_data_refreshes_its_own_partitions_and_no_others(
+    daemon, broker, town_graph, monkeypatch
+):
     project, other_day = daemon.project, LAST_WEEK - timedelta(days=2)
     for start in (LAST_WEEK, other_day):
         send(broker, drive(town_graph, start=start).fixes)
@@ -123,7 +148,10 @@ def test_late_data_refreshes_its_own_partitions_and_no_others(daemon, broker, to
 
     late = drive(town_graph, vehicles=1, seed=5).fixes.slice(0, 50)
     send(broker, late.set_column(0, "vehicle_id", pa.repeat("late", 50)))
-    results = daemon.settle(*SENSORS)
+    results, now_ns = daemon.settle(*SENSORS), time.time_ns
+    assert materialized(results) == {("gps/landing", None)}, "the rest waits for more"
+    monkeypatch.setattr(time, "time_ns", lambda: now_ns() + 3600 * 10**9)
+    results += daemon.settle(*SENSORS)
 
     day = LAST_WEEK.date().isoformat()
     assert materialized(results) == {

@@ -7,10 +7,16 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+import sqlalchemy as sa
 import yaml
 
 import roadlake as api
+from roadlake.lake.catalog.schema import files
+from roadlake.lake.files import is_live
+from roadlake.lake.merging import due_for_rewrite
+from roadlake.roads.schema import windows
 from tests.releases import readings
 from tests.releases.readings import ERASED, assert_as_saved
 from tests.support import needs
@@ -41,8 +47,18 @@ class Pinned:
         subprocess.run([psql, *script, url], check=True, stdout=subprocess.DEVNULL)
         self.set(**{name: url})
 
-    def result_files(self):
-        return set((self.folder / "lake" / "results").rglob("*.parquet"))
+    def work_done(self):
+        """Matching and measuring raise a window's counters, and training writes files."""
+        with api.open(self.folder) as project:
+            counters = sa.select(*windows.c["result_set", "start", "matched", "measured"])
+            trained = sa.select(files.c.id).where(is_live, files.c.kind.startswith("profile"))
+            return [set(project.lake.catalog.rows(query)) for query in (counters, trained)]
+
+    def files_to_sort(self):
+        with api.open(self.folder) as project:
+            owners = ["gps", *(each.id for each in project.result_sets.all())]
+            kinds = "records", "pieces", "fixes", "speeds"
+            return [f for owner in owners for f in due_for_rewrite(project.lake, owner, *kinds)]
 
 
 @pytest.fixture(params=PINS, ids=lambda path: f"{path.parent.name}-{path.name.split('.')[0]}")
@@ -67,15 +83,23 @@ def test_each_release_is_pinned_with_both_kinds_of_catalog():
 
 
 def test_a_released_project_opens_runs_and_takes_more_data(pinned):
-    folder, stored = pinned.folder, pinned.result_files()
+    folder, done = pinned.folder, pinned.work_done()
     assert_as_saved(everything(folder), pinned.expected("pinned"))
     status = json.loads(roadlake(folder, "status", "--json").stdout)
     assert (status["windows_waiting"], status["notices"]) == (0, [])
     assert [layer["problems"] for layer in status["layers"].values()] == [[], [], []]
 
+    assert pinned.files_to_sort()
+
     roadlake(folder, "run", "--upkeep")
-    assert pinned.result_files() <= stored, "something was matched, measured or trained again"
-    assert_as_saved(everything(folder), pinned.expected("pinned"))
+    assert pinned.work_done() == done, "something was matched, measured or trained again"
+    assert pinned.files_to_sort() == []
+    assert_as_saved(readings.records(folder) | readings.results(folder), pinned.expected("pinned"))
+    # As after any compaction, herd's versions have other files and keep their numbers.
+    versions = readings.herd_versions(folder)["herd"].drop_columns("files")
+    assert versions == pq.read_table(pinned.expected("pinned") / "herd.parquet").drop_columns(
+        "files"
+    )
 
     roadlake(folder, "import", "gps", pinned.place / "more.csv")
     roadlake(folder, "run")

@@ -8,10 +8,12 @@ import pytest
 from platform_defs.instance import open_instance
 from roadlake.errors import InputError
 from roadlake.matching.osrm import server
+from roadlake.matching.tables import Matches
 from roadlake.operations import promotion
 from roadlake.operations.doctor import examine
 from roadlake.operations.status import status
 from roadlake.roads.matches import stored_matches
+from roadlake.roads.result_files import by_window
 from roadlake.roads.results import Results
 from roadlake.roads.windows import end_waits
 from tests.support import roads
@@ -47,9 +49,9 @@ def on_osrm(new_project):
 
 def stored(project):
     active = project.result_sets.require_active()
-    return stored_matches(
-        project.lake, active, list(Results(project.lake, active).totals_by_window())
-    )
+    starts = list(Results(project.lake, active).totals_by_window())
+    tables = stored_matches(project.lake, active, starts)._asdict()
+    return Matches(*(by_window(kind, table) for kind, table in tables.items()))
 
 
 def failed_traces(project):

@@ -15,6 +15,7 @@ from roadlake.errors import InputError
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.operations.erasure import erase
+from roadlake.roads.compaction import compact_results
 from roadlake.roads.due import Due
 from roadlake.roads.results import Results
 from roadlake.roads.schema import results, shard_results
@@ -80,7 +81,7 @@ def test_a_window_shows_only_once_all_its_shards_are_matched(
 
     match(project, last)
     assert outcome(project) == expected
-    assert Results(project.lake, project.result_sets.active()).compact(0) > 0
+    assert compact_results(Results(project.lake, project.result_sets.active()), 0) > 0
     assert outcome(project) == expected
     assert not unused_files(project)
 
@@ -103,7 +104,7 @@ def test_the_number_of_shards_can_change_midway(with_fixes, fixes, expected, tot
     project = with_fixes(fixes)
 
     match(project, Shard(0, 2), *shards_of(total))
-    Results(project.lake, project.result_sets.active()).compact(0)
+    compact_results(Results(project.lake, project.result_sets.active()), 0)
 
     assert outcome(project) == expected
     assert not unused_files(project)

@@ -21,7 +21,7 @@ def street(*junctions_m, **tags):
 
 def speeds_of(roads, fixes, minutes=5):
     graph = roads.graph()
-    return measure_speeds(graph, truth.match_by_window(graph, fixes, minutes).pieces)
+    return measure_speeds(truth.match_by_window(graph, fixes, minutes).pieces)
 
 
 def summed(roads, speeds):
@@ -99,7 +99,7 @@ def test_a_vehicle_parked_all_day_has_no_speed_and_goes_nowhere():
     fixes = roads.fixes(drive((0, 195, 3), (86_000, 195, 3), every_s=15, noise_m=5))
     graph = roads.graph()
     pieces = truth.match_by_window(graph, fixes, minutes=5).pieces
-    assert len(measure_speeds(graph, pieces)) == 0
+    assert len(measure_speeds(pieces)) == 0
     assert truth.totals(pieces)[0] < 200
 
 
@@ -116,14 +116,14 @@ def test_a_traversal_that_spans_windows_counts_once_and_its_sums_merge():
 
 
 def test_no_pieces_give_no_speeds():
-    assert measure_speeds(street(0, 100).graph(), PIECES.empty_table()) == SPEEDS.empty_table()
+    assert measure_speeds(PIECES.empty_table()) == SPEEDS.empty_table()
 
 
 def test_real_taxis_with_lost_points_give_plausible_speeds_in_any_order():
     graph = read_osm(needs.shared("data/osm/porto-2022.osm.pbf"))
     fixes = truth.read_fixes(needs.shared("data/traces/porto-taxi.csv.xz"))
     pieces = truth.match_by_window(graph, fixes, minutes=5).pieces
-    speeds = measure_speeds(graph, pieces)
+    speeds = measure_speeds(pieces)
     kmh = 3.6 * speeds["distance_m"].to_numpy() / speeds["duration_s"].to_numpy()
     assert 0 <= kmh.min() <= kmh.max() < 200
     metres, seconds = truth.totals(pieces)
@@ -131,4 +131,4 @@ def test_real_taxis_with_lost_points_give_plausible_speeds_in_any_order():
     assert speeds["duration_s"].to_numpy().sum() > 0.8 * seconds
     assert np.mean(kmh > 140) < 0.003
     shuffled = pieces.take(np.random.default_rng(0).permutation(len(pieces)))
-    assert measure_speeds(graph, shuffled) == speeds
+    assert measure_speeds(shuffled) == speeds

@@ -8,14 +8,13 @@ import pyarrow.compute as pc
 import pyogrio
 import pytest
 
+from roadlake.archive.compaction import compact
 from roadlake.archive.expiry import expire
-from roadlake.archive.rewriting import compact
 from roadlake.base.clock import MINUTE_MS, Period, to_ms
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations.upkeep import compact_files
 from roadlake.roads.due import Due
-from roadlake.roads.results import Product, Results
-from roadlake.roads.speeds import SPEEDS
+from roadlake.roads.results import Results
 from tests.support.projects import LAST_WEEK, drive, import_fixes, refresh
 
 START_MS = to_ms(LAST_WEEK)
@@ -115,8 +114,7 @@ def test_a_result_never_replaces_a_newer_one(mapped, fixes, each_catalog):
     refresh(project)
     newest = speeds(project)
 
-    stale = Product(SPEEDS.empty_table(), {})
-    Results(project.lake, active).store("measured", read_by_a_slow_run, {"speeds": stale})
+    Results(project.lake, active).store("measured", read_by_a_slow_run, [])
 
     assert len(newest) > 0
     assert speeds(project) == newest
@@ -128,7 +126,7 @@ def test_compaction_changes_no_result_and_makes_nothing_due(mapped, fixes, each_
         import_fixes(project, between(fixes, minute, minute + 10))
         refresh(project)
     before, results = speeds(project), Results(project.lake, project.result_sets.active())
-    assert len(results.parts("speeds", Period())) == 3
+    assert len(results.parts("speeds", Period())) == 5  # Three runs, two of them with late data.
 
     clock.skip(days=3)  # Upkeep has had a pause.
     take_snapshot(project.lake)

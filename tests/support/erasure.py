@@ -1,12 +1,16 @@
 """Look for an id in all that a project stores."""
 
 import json
+import re
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from platform_defs.event_packing import unpack
 from tests.support import needs
 
 
@@ -17,11 +21,19 @@ def unpacked(path):
     if path.suffix == ".avro":
         with path.open("rb") as file:
             return repr(list(fastavro.reader(file))).encode()
-    if ".sqlite" in path.name and path.suffix != ".zst":
-        # Closing the file in this process would release the locks of its open connections.
-        return subprocess.run(["cat", path], check=True, capture_output=True).stdout
+    if path.name == "index.db":  # Dagster's events, which are compressed.
+        with closing(sqlite3.connect(path)) as file:
+            events = file.execute("SELECT event FROM event_logs WHERE typeof(event) = 'blob'")
+            return b"".join([_bytes_of(path), *(unpack(event).encode() for (event,) in events)])
+    if re.search(r"\.sqlite|\.db", path.name) and path.suffix != ".zst":
+        return _bytes_of(path)
     with pa.input_stream(path) as file:  # Unpacks .zst.
         return file.read()
+
+
+def _bytes_of(database):
+    """Closing the file in this process would release the locks of its open connections."""
+    return subprocess.run(["cat", database], check=True, capture_output=True).stdout
 
 
 def traces_of(vehicle, project, *databases):

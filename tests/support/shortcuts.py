@@ -13,10 +13,10 @@ _upgrade, _load_script = migrations.upgrade, util.load_python_file
 _load_script_once = cache(_load_script)
 
 
-def _upgrade_or_copy(tx):
+def _upgrade_or_copy(tx, revision="head"):
     """A catalog that holds anything, or is in PostgreSQL, goes through Alembic."""
-    if tx.dialect.name != "sqlite" or sa.inspect(tx).get_table_names():
-        _upgrade(tx)
+    if tx.dialect.name != "sqlite" or revision != "head" or sa.inspect(tx).get_table_names():
+        _upgrade(tx, revision)
     else:
         for statement in _new_catalog():
             tx.exec_driver_sql(statement)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from roadlake.apps.ngsi.documents import JSON_LD, Document, as_plain_json
 from roadlake.apps.ngsi.subscriptions import Subscription
 from roadlake.apps.schema import notifications, subscriptions
-from roadlake.base.clock import DAY_MS, MINUTE_MS, iso_time
+from roadlake.base.clock import DAY_MS, MINUTE_MS, is_pending, iso_time
 from roadlake.base.retry import backoff_s
 from roadlake.errors import InputError, RoadlakeError
 from roadlake.lake.catalog.database import Catalog
@@ -27,11 +27,16 @@ class Courier:
 
     def due(self, overdue_ms: int = 0) -> list[str]:
         """The subscriptions that have a notification to send."""
-        limit = self.catalog.now_ms() - overdue_ms
+        now = self.catalog.now_ms()
+
+        def has_come(time: sa.Column) -> sa.ColumnElement[bool]:
+            """One that is later than any wait was set before the clock went back."""
+            return (time <= now - overdue_ms) | (time > now + 1000 * _LONGEST_WAIT_S)
+
         waiting = sa.exists().where(
-            notifications.c.subscription == subscriptions.c.id, notifications.c.created_at <= limit
+            notifications.c.subscription == subscriptions.c.id, has_come(notifications.c.created_at)
         )
-        due = sa.select(subscriptions.c.id).where(subscriptions.c.due_at <= limit, waiting)
+        due = sa.select(subscriptions.c.id).where(has_come(subscriptions.c.due_at), waiting)
         return self.catalog.values(due)
 
     def deliver_due(self) -> None:
@@ -55,7 +60,11 @@ class Courier:
             now = self.catalog.now_ms()
             subscription = tx.execute(subscriptions.select().filter_by(id=id)).first()
             notification = tx.execute(oldest).first()
-            if not subscription or not notification or subscription.due_at > now:
+            if (
+                not subscription
+                or not notification
+                or is_pending(subscription.due_at, _LONGEST_WAIT_S, now)
+            ):
                 return None
             tx.execute(subscriptions.update().filter_by(id=id), {"due_at": now + _CLAIM_MS})
         return subscription, notification

@@ -27,6 +27,8 @@ class Attribute:
     kind: Literal["timewindow", "tile", "string", "int", "bool"]
     window_ms: int | None = None
     tiling: Tiling | None = None
+    #: The filter names the records' exact times, and so cannot rule out a whole window with `!=`.
+    is_inexact: bool = False
 
 
 def attribute_literals(comparison: ValueTest, attribute: Attribute) -> list[Any]:

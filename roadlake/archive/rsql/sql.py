@@ -46,6 +46,8 @@ def _compares(comparison: ValueTest, attribute: Attribute) -> sa.ColumnElement[b
     if comparison.operator == "in":
         listed = column.in_(values) if values else sa.false()
         return listed | column.is_(None) if comparison.lists_null else listed
+    if comparison.operator == "out" and attribute.is_inexact:
+        return sa.true()
     if comparison.operator == "out":
         return column.not_in(values) if values else column.is_not(None)
     (value,) = values

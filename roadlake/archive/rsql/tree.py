@@ -50,6 +50,19 @@ def conditions(node: Node) -> Iterator[Condition]:
             yield from conditions(part)
 
 
+def required_values(node: Node, name: str) -> set[str] | None:
+    """A record that matches has one of these under that name. None if it may have any."""
+    if isinstance(node, AllOf | AnyOf):
+        of_parts = [required_values(part, name) for part in node.parts]
+        known = [values for values in of_parts if values is not None]
+        if isinstance(node, AllOf):
+            return set.intersection(*known) if known else None
+        return set().union(*known) if len(known) == len(of_parts) else None
+    if isinstance(node, ValueTest) and (node.name, node.operator) == (name, "in"):
+        return None if node.lists_null else set(node.values)
+    return None
+
+
 def filter_error(position: int, message: str) -> InputError:
     """Messages point at the text and don't quote it, since it may hold a vehicle id."""
     end = "" if message.endswith((".", "?")) else "."

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from roadlake.base.duckdb_connection import open_duckdb
+
 MAX_COLUMNS = 2_000
 MAX_ROW_CHARACTERS = 1_000_000
 BATCH_ROWS = 200_000
@@ -95,8 +97,8 @@ class LineReader:
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection = open_duckdb()
+    connection.execute("SET TimeZone = 'UTC'")
     return connection
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.sql.dml import ReturningUpdate
 
 from roadlake.base import locks
 from roadlake.base.clock import Clock, system_clock
-from roadlake.errors import ServiceError
+from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.catalog.schema import facts
 from roadlake.lake.catalog.sqlite import SqliteCatalog
 
@@ -28,6 +28,7 @@ class Catalog:
         self.now_ms = clock
         self._backend = _backend_for(location)
         self.place = self._backend.place
+        self.is_read_only = isinstance(self._backend, SqliteCatalog) and self._backend.is_read_only
         with self._explained():
             self._backend.bring_up_to_date()
 
@@ -40,6 +41,7 @@ class Catalog:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """Keep it short: no file or network work belongs inside."""
+        self._refuse_if_read_only()
         with self._explained(), self._backend.writing() as tx:
             yield tx
 
@@ -63,11 +65,13 @@ class Catalog:
     @contextmanager
     def turn(self, job: str) -> Iterator[None]:
         """Let one process at a time do a job. A turn ends with its process, however that ends."""
+        self._refuse_if_read_only()
         with self._explained(), self._backend.turn(job):
             yield
 
     def check_writes(self) -> None:
         """Raise unless a writer would get its turn within a few seconds. Nothing is written."""
+        self._refuse_if_read_only()
         with self._explained():
             if not self._backend.could_write(locks.beat_s()):
                 raise ServiceError(
@@ -83,6 +87,13 @@ class Catalog:
 
     def close(self) -> None:
         self._backend.engine.dispose()
+
+    def _refuse_if_read_only(self) -> None:
+        if self.is_read_only:
+            raise SettingsError(
+                "This project is read-only, so it can be queried and verified, and no more.\n"
+                "Nothing was changed. Copy it to a folder that can be written to."
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ Times are UTC milliseconds. Keys are names, hashes and random ids, never sequenc
 be copied between databases as they are.
 """
 
-from sqlalchemy import JSON, BigInteger, Column, Index, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -32,6 +32,8 @@ files = Table(
     Column("size", BigInteger),
     Column("checksum", Text),
     Column("crc", Text),
+    # Of records and results: see `base/parquet.py`.
+    Column("writer", Integer),
     # The rest is set for records and quarantine files only.
     Column("definition", Text),
     Column("archived_at", BigInteger),
@@ -43,4 +45,10 @@ files = Table(
     Column("reasons", JSON),
     Index("roadlake_files_by_owner", "owner", "kind", "state", "archived_at", "rows"),
     Index("roadlake_files_by_state", "state", "state_since"),
+)
+Index(
+    "roadlake_files_to_rewrite",
+    *files.c["owner", "kind", "state", "writer"],
+    sqlite_where=files.c.writer.is_(None),
+    postgresql_where=files.c.writer.is_(None),
 )

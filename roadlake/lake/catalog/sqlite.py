@@ -9,8 +9,10 @@ import psutil
 import sqlalchemy as sa
 
 from roadlake.base import locks
+from roadlake.base.folders import is_read_only, scratch_folder
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.catalog import migrations
+from roadlake.lake.catalog.onlooker import Onlooker
 
 # The first with RETURNING.
 _OLDEST = (3, 35)
@@ -20,13 +22,22 @@ _NETWORK_FILE_SYSTEMS = {
     *("fuse.sshfs", "fuse.glusterfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone"),
 }
 
+_NO_ROOM = "SQLITE_FULL", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_SHMSIZE"
+
 
 class SqliteCatalog:
     driver_error: type[Exception] = sqlite3.Error
 
     def __init__(self, path: Path) -> None:
-        _refuse_unsafe(path)
+        self.is_read_only = is_read_only(path) or is_read_only(path.parent)
+        if self.is_read_only and not path.exists():
+            raise SettingsError(
+                f"No catalog can be made in {path.parent}, which is read-only.\n"
+                "Nothing was changed. Copy the project to a folder that can be written to."
+            )
+        _refuse_unsafe(path, self.is_read_only)
         path.parent.mkdir(parents=True, exist_ok=True)
+        self._onlooker = Onlooker(path)
         self._path, self.place = path, str(path)
         # Only its holder can give up the write lock, so all that others can do is to say so.
         self._wait_s = 1.8 * locks.SILENCE_S
@@ -42,14 +53,24 @@ class SqliteCatalog:
         with self.reading() as tx:
             if migrations.is_current(tx, self.place):
                 return
+        if self.is_read_only:
+            self._onlooker.copy_to(copy := scratch_folder(self) / self._path.name)
+            (ours := SqliteCatalog(copy)).bring_up_to_date()
+            ours.engine.dispose()
+            self._onlooker.source = copy
+            return
         with self.writing() as tx:
             migrations.upgrade(tx)
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as tx:
-            tx.exec_driver_sql("BEGIN")
-            yield tx
+        if (connection := self._connection()) is None:
+            with self._onlooker.reading() as tx:
+                yield tx
+            return
+        with connection, connection.begin():
+            connection.exec_driver_sql("BEGIN")
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -71,6 +92,15 @@ class SqliteCatalog:
 
     def turn(self, job: str) -> AbstractContextManager[None]:
         return locks.file_lock(Path(f"{self._path}.{job}.lock"))
+
+    def _connection(self) -> sa.Connection | None:
+        """None where the index of the write-ahead log cannot be written."""
+        try:
+            return None if self.is_read_only else self.engine.connect()
+        except sa.exc.OperationalError as error:
+            if getattr(error.orig, "sqlite_errorname", "") not in _NO_ROOM:
+                raise
+            return None
 
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         # Switching to WAL ignores the busy timeout, so first openers must take turns.
@@ -106,7 +136,7 @@ def _stopped_users(path: Path) -> list[int]:
     return found
 
 
-def _refuse_unsafe(path: Path) -> None:
+def _refuse_unsafe(path: Path, is_read_only: bool) -> None:
     if sqlite3.sqlite_version_info < _OLDEST:
         raise SettingsError(
             f"This Python has SQLite {'.'.join(map(str, sqlite3.sqlite_version_info))}, and "
@@ -115,7 +145,7 @@ def _refuse_unsafe(path: Path) -> None:
         )
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     kind = next((kinds[folder] for folder in path.resolve().parents if folder in kinds), None)
-    if kind in _NETWORK_FILE_SYSTEMS:
+    if kind in _NETWORK_FILE_SYSTEMS and not is_read_only:
         raise SettingsError(
             f"{path} is on a network file system ({kind}), where SQLite can be corrupted.\n"
             f"Nothing was changed. Move {path.parent} to a local disk and leave a symbolic link "

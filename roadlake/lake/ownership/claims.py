@@ -1,14 +1,15 @@
 """A storage has one owner: the catalog that its marker file names.
 
 Two catalogs would delete each other's files, and one catalog on two storages would split the
-archive. Anyone may read. The marker is read before every write and delete, so a process that is
-already running stops when another catalog takes over.
+archive. Anyone may read. The marker is read before every commit, and each second while files are
+written or deleted, so a process that is already running stops when another catalog takes over.
 """
 
 import logging
 import threading
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +20,12 @@ from roadlake.errors import DamagedFileError, MissingFileError, SettingsError
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.ownership import project_ids
-from roadlake.lake.ownership.outdated import GoesFurther, has_missed_commit, has_missed_snapshot
+from roadlake.lake.ownership.outdated import (
+    GoesFurther,
+    has_missed_commit,
+    has_missed_snapshot,
+    has_recent_snapshot,
+)
 from roadlake.lake.ownership.owner import (
     CATALOG_FACT,
     MARKER,
@@ -33,6 +39,8 @@ from roadlake.lake.storage.base import Storage
 from roadlake.lake.storage.local import LocalStorage
 
 log = logging.getLogger(__name__)
+
+_TRUSTED_S = 1.0
 
 _live_paths = sa.select(files.c.path).filter_by(state="live")
 
@@ -54,6 +62,7 @@ class Ownership:
         self._place = self._address.removesuffix(f"/{MARKER}")
         self._held: Owner | None = None
         self._claiming = threading.Lock()
+        self._confirmed_at = 0.0
 
     def check_project(self) -> None:
         """Are catalog and storage of one project? Storage is only asked when its address is new."""
@@ -87,11 +96,23 @@ class Ownership:
 
     def confirm(self) -> None:
         """Raise unless this catalog owns the storage now."""
-        with self._claiming:
-            if (held := self._held) is None:
-                self.claim()
-                return
-        self._held = self._still(held, self._marker())
+        asked_at = time.time()
+        try:
+            with self._claiming:
+                if (held := self._held) is None:
+                    self.claim(is_routine=True)
+            if held:
+                self._held = self._still(held, self._marker())
+        except BaseException:
+            self._confirmed_at = 0.0
+            raise
+        self._confirmed_at = asked_at
+
+    def confirm_recently(self) -> None:
+        """Raise unless it did within the last second."""
+        # The monotonic clock would stand still while the machine sleeps.
+        if not 0 <= time.time() - self._confirmed_at < _TRUSTED_S:
+            self.confirm()
 
     def confirm_live(self) -> None:
         """Before work on what a copy shares with its original and cannot keep apart."""
@@ -110,8 +131,11 @@ class Ownership:
                 "Nothing was changed. Correct `storage`, and start again."
             )
 
-    def claim(self, take_over: bool = False) -> Owner:
-        """Become the owner where that is safe or asked for. An owner is checked again."""
+    def claim(self, take_over: bool = False, is_routine: bool = False) -> Owner:
+        """Become the owner where that is safe or asked for. An owner is checked again.
+
+        Every run makes a routine claim, so that one lists storage only when there is cause.
+        """
         marker = self._marker()
         with self._catalog.read() as tx:
             if self._held and not take_over:  # What has lost its place never claims it back.
@@ -122,7 +146,8 @@ class Ownership:
         if recorded and is_shared and replace(owner, home=recorded.home) == recorded:
             owner = recorded  # Workers have folders of their own.
         is_settled = marker and (marker.owner, recorded, address) == (owner, owner, self._address)
-        if has_missed_snapshot(self._catalog, self._storage):
+        is_trusted = is_routine and is_settled and has_recent_snapshot(self._catalog)
+        if not is_trusted and has_missed_snapshot(self._catalog, self._storage):
             raise self._outdated()
         if not is_settled:
             self.check_commits()
@@ -275,12 +300,16 @@ class OwnedStorage:
         self._storage, self._ownership = storage, ownership
 
     def write(self, path: str, content: bytes | pa.Buffer) -> None:
-        self._ownership.confirm()
+        self._ownership.confirm_recently()
         self._storage.write(path, content)
 
     def delete(self, path: str) -> None:
-        self._ownership.confirm()
+        self._ownership.confirm_recently()
         self._storage.delete(path)
+
+    def delete_at_once(self, paths: Sequence[str]) -> set[str]:
+        self._ownership.confirm()
+        return self._storage.delete_at_once(paths)
 
     def open(self, path: str) -> pa.NativeFile:
         return self._storage.open(path)

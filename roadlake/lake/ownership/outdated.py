@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from roadlake.base.clock import HOUR_MS, has_passed
 from roadlake.errors import MissingFileError
 from roadlake.lake.catalog.database import Catalog, get_fact
 from roadlake.lake.catalog.schema import files
@@ -22,10 +23,16 @@ JOURNAL_FOLDER = "catalog/journal"
 GoesFurther = Callable[[sa.Connection, dict[str, Any]], bool]
 
 
-def has_missed_snapshot(catalog: Catalog, storage: Storage) -> bool:
-    newest = max(filter(_taken_at, storage.list(SNAPSHOT_FOLDER)), default="")
+def has_recent_snapshot(catalog: Catalog) -> bool:
+    """Then it is no old backup, and its next snapshot is soon enough to look for a twin."""
     with catalog.read() as tx:
-        if _taken_at(newest) <= snapshot_at(tx):
+        return not has_passed(HOUR_MS, saved_at(tx), catalog.now_ms())
+
+
+def has_missed_snapshot(catalog: Catalog, storage: Storage) -> bool:
+    newest = newest_snapshot(storage)
+    with catalog.read() as tx:
+        if taken_at(newest) <= saved_at(tx):
             return False
         return tx.scalar(sa.select(files.c.id).filter_by(path=newest)) is None
 
@@ -51,10 +58,21 @@ def _batches(storage: Storage, journals: set[str]) -> Iterator[dict[str, Any]]:
             yield json.loads(file.read())
 
 
-def _taken_at(snapshot: str) -> int:
+def newest_snapshot(storage: Storage) -> str:
+    """Its path, or an empty text."""
+    return max(filter(taken_at, storage.list(SNAPSHOT_FOLDER)), default="")
+
+
+def taken_at(snapshot: str) -> int:
     time = snapshot.removeprefix(f"{SNAPSHOT_FOLDER}/").partition("/")[0]
     return int(time) if time.isdigit() else 0
 
 
 def snapshot_at(tx: sa.Connection) -> int:
+    """When the last whole snapshot began."""
     return int(get_fact(tx, "snapshot_at") or 0)
+
+
+def saved_at(tx: sa.Connection) -> int:
+    """When the last one began, whole or partial."""
+    return int(get_fact(tx, "saved_at") or snapshot_at(tx))

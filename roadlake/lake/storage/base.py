@@ -1,6 +1,6 @@
 """What roadlake asks of a place that keeps files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -17,6 +17,9 @@ class Storage(Protocol):
 
     def delete(self, path: str) -> None:
         """A file that is already gone is no error."""
+
+    def delete_at_once(self, paths: Sequence[str]) -> set[str]:
+        """Up to 1,000 in one request. Returns those that are gone; `delete` the others."""
 
     def list(self, folder: str) -> Iterator[str]:
         """The paths of all files below a folder."""

@@ -1,8 +1,9 @@
 """Keep files in a folder, safely through crashes and beside other writers."""
 
+import errno
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from roadlake.base import locks
 from roadlake.base.retry import despite
-from roadlake.errors import MissingFileError, ServiceError
+from roadlake.errors import MissingFileError, NoSpaceError, ServiceError
 from roadlake.lake.storage.paths import checked, folder_prefix
 
 _DRAFT_SUFFIX = ".partial"
@@ -59,6 +60,9 @@ class LocalStorage:
             for folder in target.parents[: path.count("/")]:
                 with suppress(FileNotFoundError):
                     folder.rmdir()
+
+    def delete_at_once(self, paths: Sequence[str]) -> set[str]:
+        return set()  # A folder has no such request.
 
     def list(self, folder: str) -> Iterator[str]:
         top = self.root / folder_prefix(folder)
@@ -140,6 +144,6 @@ def _explained(action: str, target: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        raise ServiceError(
+        raise (NoSpaceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else ServiceError)(
             f"Cannot {action} {target}: {cause}. Check the folder's permissions and free space."
         ) from error

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -17,9 +17,9 @@ from botocore.exceptions import (
 )
 
 from roadlake.base.retry import despite
-from roadlake.errors import MissingFileError, ServiceError
+from roadlake.errors import MissingFileError, NoSpaceError, ServiceError
 from roadlake.lake.storage.paths import checked, folder_prefix
-from roadlake.lake.storage.s3_errors import code_of, explanation
+from roadlake.lake.storage.s3_errors import FULL, code_of, explanation
 
 # Opening fetches this much from a file's end: all of a small file, or Parquet's footer.
 TAIL_BYTES = 1 << 20
@@ -27,6 +27,10 @@ TAIL_BYTES = 1 << 20
 PART_BYTES = 64 << 20
 
 _READ_ATTEMPTS = 3
+# A small read fetches the whole block around it, since a request costs more than these bytes.
+_BLOCK_BYTES = 1 << 20
+# Parquet's reader comes back to a block for the next column.
+_BLOCKS_KEPT = 32
 
 
 class _Piece(NamedTuple):
@@ -42,6 +46,7 @@ class S3Storage:
         self.bucket = bucket
         self.prefix = folder_prefix(prefix.strip("/"))
         self._encryption = encryption
+        client.meta.events.register("before-sign.s3.DeleteObjects", _only_md5, "roadlake-md5")
 
     def write(self, path: str, content: bytes | pa.Buffer) -> None:
         with self.explained("s3:PutObject", path):
@@ -70,6 +75,16 @@ class S3Storage:
         # Amazon answers 204 for a file that is gone, and Google 404.
         with suppress(MissingFileError), self.explained("s3:DeleteObject", path):
             self.client.delete_object(**self._file(path))
+
+    def delete_at_once(self, paths: Sequence[str]) -> set[str]:
+        by_key = {self._file(path)["Key"]: path for path in paths}
+        listed = {"Objects": [{"Key": key} for key in by_key]}
+        # Google lacks the request. Whatever the refusal, `delete` will give each file's own.
+        with self.explained("s3:DeleteObject"), suppress(ClientError):
+            reply = self.client.delete_objects(Bucket=self.bucket, Delete=listed)
+            gone = {entry.get("Key") for entry in reply.get("Deleted", ())}
+            return {path for key, path in by_key.items() if key in gone}
+        return set()
 
     def list(self, folder: str) -> Iterator[str]:
         return (path for path, _ in self.stamps(folder))
@@ -105,9 +120,11 @@ class S3Storage:
             yield
         except (ClientError, BotoCoreError) as error:
             place = f"s3://{self.bucket}/{self.prefix}{path}"
-            if isinstance(error, ClientError) and code_of(error) == "NoSuchKey":
+            code = code_of(error) if isinstance(error, ClientError) else ""
+            if code == "NoSuchKey":
                 raise MissingFileError(f"{place} does not exist.") from None
-            raise ServiceError(f"{place}: {explanation(error, permission)}.") from None
+            kind = NoSpaceError if code in FULL else ServiceError
+            raise kind(f"{place}: {explanation(error, permission)}.") from None
 
     def _file(self, path: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + checked(path)}
@@ -160,10 +177,20 @@ def _body(content: bytes | pa.Buffer | memoryview) -> dict[str, Any]:
     return {"Body": bytes(content), "ContentMD5": base64.b64encode(digest).decode()}
 
 
+def _only_md5(request: Any, **_: object) -> None:
+    """Deleting many files needs a checksum, and some stores refuse the one that boto picks."""
+    for name in [name for name in request.headers if "checksum" in name.lower()]:
+        del request.headers[name]
+    del request.headers["Content-MD5"]
+    request.headers["Content-MD5"] = _body(request.body)["ContentMD5"]
+
+
 class _RangedFile(io.RawIOBase):
     def __init__(self, storage: S3Storage, path: str, tail: _Piece) -> None:
         self._storage, self._path, self._tail = storage, path, tail
         self._position = 0
+        #: By their start, oldest first.
+        self._blocks: dict[int, bytes] = {}
 
     def readable(self) -> bool:
         return True
@@ -183,7 +210,22 @@ class _RangedFile(io.RawIOBase):
             return b""
         content = tail.content[max(start - tail.start, 0) : max(end - tail.start, 0)]
         if start < tail.start:
-            fetched = self._storage.read_range(self._path, tail.etag, start, min(end, tail.start))
-            content = fetched + content
+            content = self._before_tail(start, min(end, tail.start)) + content
         self._position = end
         return content
+
+    def _before_tail(self, start: int, end: int) -> bytes:
+        if end - start >= _BLOCK_BYTES // 2:
+            return self._fetch(start, end)
+        blocks = range(start - start % _BLOCK_BYTES, end, _BLOCK_BYTES)
+        return b"".join(self._block(at)[max(start - at, 0) : end - at] for at in blocks)
+
+    def _block(self, start: int) -> bytes:
+        if start not in self._blocks:
+            if len(self._blocks) == _BLOCKS_KEPT:
+                del self._blocks[next(iter(self._blocks))]
+            self._blocks[start] = self._fetch(start, min(start + _BLOCK_BYTES, self._tail.start))
+        return self._blocks[start]
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        return self._storage.read_range(self._path, self._tail.etag, start, end)

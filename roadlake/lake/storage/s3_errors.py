@@ -5,6 +5,8 @@ S3's own text can quote access keys, so neither it nor its exception is passed o
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
+#: How MinIO and Ceph say so.
+FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded", "507")
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 _CREDENTIALS_REMEDY = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `profile` under `s3:`"
 
@@ -16,6 +18,7 @@ _BY_CODE = {
     ),
     "RequestTimeTooSkewed": "this machine's clock is too far from the server's; set it right",
     "BadDigest": "the file was damaged on its way, and not stored; try again",
+    **dict.fromkeys(FULL, "the store is full; add space, or raise its quota"),
 }
 
 

@@ -1,107 +1,35 @@
 """Load maps, speeds and matched traces into PostGIS, behind the views that people read."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 from typing import Self
 
+import numpy as np
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 from psycopg import sql
 
-from roadlake.base.fixes import UTC_TIME
+from roadlake.base.clock import day_of
 from roadlake.base.postgres.connection import connect, transaction
-from roadlake.base.postgres.copy import copy_rows
 from roadlake.errors import ConflictError, ServiceError
 from roadlake.lake.ownership.claims import Ownership
+from roadlake.roads.changes import Change
 from roadlake.roads.postgis import partitions
+from roadlake.roads.postgis.columns import as_array, copy_into
 from roadlake.roads.postgis.ownership import check_heir, claim_schema, hold_schema
 from roadlake.roads.postgis.schema import first_value, prepare_schema
+from roadlake.roads.postgis.windows import replace_rows, stored_counters
 
 log = logging.getLogger(__name__)
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+_SEGMENTS_AT_ONCE = 50_000
 
-_COLUMNS = {
-    "segments": pa.schema(
-        {
-            "segment": pa.int32(),
-            "way_id": pa.int64(),
-            "from_node": pa.int64(),
-            "to_node": pa.int64(),
-            "length_m": pa.float64(),
-            "highway": pa.string(),
-            "name": pa.string(),
-            "geometry": pa.large_binary(),
-        }
-    ),
-    "speed_rows": pa.schema(
-        {
-            "window_start": UTC_TIME,
-            "segment": pa.int32(),
-            "distance_m": pa.float64(),
-            "duration_s": pa.float64(),
-            "traversals": pa.int32(),
-            "vehicles": pa.int32(),
-            "carried_over": pa.int8(),  # One byte, as COPY takes a boolean.
-        }
-    ),
-    "crosswalk_rows": pa.schema(
-        {
-            "old_segment": pa.int32(),
-            "new_segment": pa.int32(),
-            "old_share": pa.float64(),
-            "new_share": pa.float64(),
-        }
-    ),
-    "trace_rows": pa.schema(
-        {
-            "window_start": UTC_TIME,
-            "vehicle_id": pa.string(),
-            "piece": pa.int32(),
-            "start": UTC_TIME,
-            "end": UTC_TIME,
-            "fixes": pa.int32(),
-            "distance_m": pa.float64(),
-            "confidence": pa.float64(),
-            "geometry": pa.large_binary(),
-        }
-    ),
-}
-
-_CLAIM_WINDOWS = """
-INSERT INTO roadlake.windows (set_key, window_start, counter)
-SELECT %s, * FROM unnest(%s::timestamptz[], %s::bigint[])
-ON CONFLICT (set_key, window_start) DO UPDATE SET counter = excluded.counter
-WHERE windows.counter <= excluded.counter
-RETURNING window_start
-"""
-
-# A segment whose newest row was in a replaced window falls back on whatever is newest now.
-_LOOK_UP_LATEST = """
-INSERT INTO roadlake.latest_rows
-SELECT newest.* FROM unnest(%(segments)s::integer[]) AS lost (segment), LATERAL (
-    SELECT window_start, set_key, segment, distance_m, duration_s, traversals, vehicles,
-        carried_over
-    FROM roadlake.speed_rows WHERE set_key = %(set_key)s AND segment = lost.segment
-    ORDER BY window_start DESC LIMIT 1
-) AS newest
-"""
-
-_ADVANCE_LATEST = """
-INSERT INTO roadlake.latest_rows
-SELECT DISTINCT ON (segment)
-    window_start, set_key, segment, distance_m, duration_s, traversals, vehicles, carried_over
-FROM roadlake.speed_rows WHERE set_key = %(set_key)s AND window_start = ANY(%(windows)s)
-ORDER BY segment DESC, window_start DESC
-ON CONFLICT (set_key, segment) DO UPDATE
-SET (window_start, distance_m, duration_s, traversals, vehicles, carried_over) = (
-    excluded.window_start, excluded.distance_m, excluded.duration_s,
-    excluded.traversals, excluded.vehicles, excluded.carried_over)
-WHERE latest_rows.window_start < excluded.window_start
+_MISSING_SEGMENTS = """
+SELECT array_agg(wanted) FROM unnest(%s::integer[]) AS wanted
+WHERE NOT EXISTS (SELECT FROM roadlake.segments WHERE map_key = %s AND segment = wanted)
 """
 
 _OTHER_SETS = """
@@ -166,27 +94,29 @@ class PostgisDatabase:
     def __exit__(self, *exception: object) -> None:
         self._connection.close()
 
-    def has_map(self, map_id: str) -> bool:
-        with self.transaction():
-            return self._map_key(map_id) is not None
+    def load_segments(
+        self, map_id: str, segments: np.ndarray, describe: Callable[[np.ndarray], pa.Table]
+    ) -> None:
+        """Store those of a map's directed segments that are not there yet."""
+        segments, loaded = np.unique(segments), 0
+        for first in range(0, len(segments) or 1, _SEGMENTS_AT_ONCE):
+            with self.transaction() as connection:
+                map_key = self._lock_map(map_id)
+                wanted = as_array(segments[first : first + _SEGMENTS_AT_ONCE].tolist())
+                if missing := first_value(connection, _MISSING_SEGMENTS, wanted, map_key):
+                    copy_into(connection, "segments", describe(np.array(missing)), map_key=map_key)
+                    log.info(
+                        "Loaded %d road segments into PostGIS", loaded := loaded + len(missing)
+                    )
+        if 2 * loaded > len(segments):  # The server would notice by itself, but minutes later.
+            with self.transaction() as connection:
+                connection.execute("ANALYZE roadlake.segments")
 
-    def load_map(self, map_id: str, batches: Iterable[pa.Table]) -> None:
-        """Store a map's directed segments, unless they are there already."""
-        with self.transaction():
-            map_key = first_value(
-                self._connection,
-                "INSERT INTO roadlake.maps (map_id) VALUES (%s) "
-                "ON CONFLICT DO NOTHING RETURNING map_key",
-                map_id,
-            )
-            if map_key is None:
-                return
-            loaded = 0
-            for batch in batches:
-                self._copy("segments", batch, "map_key", map_key)
-                loaded += len(batch)
-                log.info("Loaded %d road segments into PostGIS", loaded)
-            self._connection.execute("ANALYZE roadlake.segments")
+    def counters(self, result_set: str, starts: Iterable[int]) -> dict[int, int]:
+        """Those from which the stored windows were made."""
+        with self.transaction() as connection:
+            query = "SELECT set_key FROM roadlake.result_sets WHERE result_set = %s"
+            return stored_counters(connection, first_value(connection, query, result_set), starts)
 
     def replace_windows(
         self,
@@ -194,46 +124,41 @@ class PostgisDatabase:
         map_id: str,
         counters: dict[int, int],
         speeds: pa.Table,
-        traces: pa.Table,
+        traces: Iterable[pa.Table],
+        changes: Mapping[int, Change] | None = None,
     ) -> Loaded:
-        """Make these rows the whole content of the windows in `counters`, all of one UTC day.
+        """Make these rows the content of the windows in `counters`, all of one UTC day.
 
         `counters` maps a window's start, in epoch milliseconds, to the counter that its results
-        were made from. A window that is stored with a higher counter is left as it is.
+        were made from. A window that is stored with a higher counter is left as it is. One that is
+        in `changes` keeps the rows of all other segments and vehicles.
         """
-        starts = [_EPOCH + timedelta(milliseconds=start_ms) for start_ms in counters]
-        if len({start.date() for start in starts}) > 1:
+        if len(set(map(day_of, counters))) > 1:
             raise ValueError("the windows of one load must lie in one UTC day")
-        if any(len(_in_windows(rows, starts)) < len(rows) for rows in (speeds, traces)):
-            raise ValueError("every row's window needs a counter")
-        with self.transaction():
+        with self.transaction() as connection:
+            if self._map_key(map_id) is None:
+                raise ConflictError(f"PostGIS holds no segments of the map {map_id}.")
             set_key = self._register_set(result_set, map_id)
             self._lock_set(result_set)
-            claims = self._connection.execute(
-                _CLAIM_WINDOWS, [set_key, starts, list(counters.values())]
+            return Loaded(
+                *replace_rows(connection, set_key, counters, speeds, traces, changes or {})
             )
-            windows = [start.astimezone(UTC) for (start,) in claims]
-            speeds, traces = _in_windows(speeds, windows), _in_windows(traces, windows)
-            if windows:
-                self._replace_rows(set_key, windows, speeds, traces)
-        return Loaded(len(windows), len(speeds), len(traces))
 
-    def load_crosswalk(self, old_map: str, new_map: str, make: Callable[[], pa.Table]) -> None:
-        """Store how two maps overlap, unless that is there already."""
-        with self.transaction():
-            keys = self._map_key(old_map), self._map_key(new_map)
+    def has_crosswalk(self, old_map: str, new_map: str) -> bool:
+        with self.transaction() as connection:
             known = "SELECT 1 FROM roadlake.map_pairs WHERE (old_map_key, new_map_key) = (%s, %s)"
-            if first_value(self._connection, known, *keys):
-                return
-        rows = make()
-        with self.transaction():
+            return bool(first_value(connection, known, *map(self._map_key, (old_map, new_map))))
+
+    def load_crosswalk(self, old_map: str, new_map: str, rows: pa.Table) -> None:
+        """Store how two maps overlap, unless that is there already."""
+        with self.transaction() as connection:
             if pair_key := first_value(
-                self._connection,
+                connection,
                 "INSERT INTO roadlake.map_pairs (old_map_key, new_map_key) VALUES (%s, %s) "
                 "ON CONFLICT DO NOTHING RETURNING pair_key",
-                *keys,
+                *map(self._register_map, (old_map, new_map)),
             ):
-                self._copy("crosswalk_rows", rows, "pair_key", pair_key)
+                copy_into(connection, "crosswalk_rows", rows, pair_key=pair_key)
 
     def activate(self, result_set: str, map_id: str, activated_at: int = 0) -> None:
         """Make the views show this result set, in one step, unless a later one is shown."""
@@ -287,12 +212,22 @@ class PostgisDatabase:
         query = "SELECT map_key FROM roadlake.maps WHERE map_id = %s"
         return first_value(self._connection, query, map_id)
 
+    def _register_map(self, map_id: str) -> int:
+        if self._map_key(map_id) is None:
+            adding = "INSERT INTO roadlake.maps (map_id) VALUES (%s) ON CONFLICT DO NOTHING"
+            self._connection.execute(adding, [map_id])
+        if (map_key := self._map_key(map_id)) is None:
+            raise ConflictError(f"The map {map_id} was removed from PostGIS meanwhile.")
+        return map_key
+
+    def _lock_map(self, map_id: str) -> int:
+        map_key = self._register_map(map_id)
+        locking = "SELECT FROM roadlake.maps WHERE map_key = %s FOR NO KEY UPDATE"
+        self._connection.execute(locking, [map_key])
+        return map_key
+
     def _register_set(self, result_set: str, map_id: str) -> int:
-        map_key = self._map_key(map_id)
-        if map_key is None:
-            raise ConflictError(
-                f"PostGIS does not hold the map {map_id}.\nNothing was changed. Load the map first."
-            )
+        map_key = self._register_map(map_id)
         query = "SELECT set_key FROM roadlake.result_sets WHERE result_set = %s AND map_key = %s"
         if set_key := first_value(self._connection, query, result_set, map_key):
             return set_key
@@ -309,33 +244,6 @@ class PostgisDatabase:
         """Writers of one set take turns. Readers, `activate` and other sets don't wait."""
         query = "SELECT set_key FROM roadlake.result_sets WHERE result_set = %s FOR NO KEY UPDATE"
         return first_value(self._connection, query, result_set)
-
-    def _replace_rows(
-        self, set_key: int, windows: list[datetime], speeds: pa.Table, traces: pa.Table
-    ) -> None:
-        execute = self._connection.execute
-        execute("SET LOCAL jit = off")  # Compiling for many partitions outlasts the work.
-        if windows[0].date() not in partitions.stored_days(self._connection, set_key):
-            partitions.add_day(self._connection, set_key, windows[0].date())
-        scope = {"set_key": set_key, "windows": windows}
-        in_scope = "WHERE set_key = %(set_key)s AND window_start = ANY(%(windows)s)"
-        for table, rows in [("speed_rows", speeds), ("trace_rows", traces)]:
-            execute(f"DELETE FROM roadlake.{table} {in_scope}", scope)
-            self._copy(table, rows, "set_key", set_key)
-        [(lost,)] = execute(
-            f"WITH lost AS (DELETE FROM roadlake.latest_rows {in_scope} RETURNING segment) "
-            "SELECT array_agg(segment)::text FROM lost",
-            scope,
-        )
-        execute(_LOOK_UP_LATEST, {"set_key": set_key, "segments": lost})
-        execute(_ADVANCE_LATEST, scope)
-
-    def _copy(self, table: str, rows: pa.Table, key_name: str, key: int) -> None:
-        rows = rows.select(_COLUMNS[table].names).cast(_COLUMNS[table])
-        rows = rows.rename_columns(["geom" if n == "geometry" else n for n in rows.column_names])
-        keys = pa.repeat(pa.scalar(key, pa.int32()), len(rows))
-        target = sql.Identifier("roadlake", table)
-        copy_rows(self._connection, target, rows.append_column(key_name, keys))
 
 
 def open_database(url: str, ownership: Ownership) -> PostgisDatabase:
@@ -362,8 +270,3 @@ def check_database(url: str, project_id: str | None = None) -> None:
                 f"The tables of the schema roadlake belong to {owner}.\nConnect as that user, or "
                 f"ask an administrator to run: GRANT {owner} TO {user};"
             )
-
-
-def _in_windows(rows: pa.Table, starts: list[datetime]) -> pa.Table:
-    wanted = pc.is_in(rows["window_start"], pa.array(starts, UTC_TIME))
-    return rows if pc.all(wanted).as_py() else rows.filter(wanted)

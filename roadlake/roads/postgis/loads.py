@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,21 @@ import pyarrow as pa
 
 from roadlake.base.clock import DAY_MS, Period, day_of
 from roadlake.base.locks import file_lock
+from roadlake.base.parquet import Among, is_among
+from roadlake.base.retry import despite_conflicts
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import describe_segments
 from roadlake.matching.paths import piece_geometries
-from roadlake.matching.tables import PIECES
 from roadlake.roads.base_maps import Maps
+from roadlake.roads.changes import Change, changes_between
 from roadlake.roads.postgis.database import PostgisDatabase, open_database
 from roadlake.roads.postgis.geopackage import write_geopackage
+from roadlake.roads.result_files import starts_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
-from roadlake.roads.results import PIECES_AT_ONCE, Results
+from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
 from roadlake.roads.speeds import SPEEDS, describe_speeds
 
 log = logging.getLogger(__name__)
-
-_SEGMENTS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class PostgisLoads:
             with open_database(self.url, self.sets.lake.ownership) as database:
                 self.sets.load_into(f"{database.identity} {self.keep_days}", self.keep_days)
 
-    def load(self, result_set: ResultSet, due: dict[int, int]) -> None:
+    def load(self, result_set: ResultSet, due: Counters) -> None:
         with open_database(self.url, self.sets.lake.ownership) as database:
             self._load(database, result_set, due)
 
@@ -49,37 +50,48 @@ class PostgisLoads:
         with open_database(self.url, self.sets.lake.ownership) as database:
             self._show_active(database)
 
-    def _load(self, database: PostgisDatabase, result_set: ResultSet, due: dict[int, int]) -> None:
-        results, graph = Results(self.sets.lake, result_set), self.maps.graph(result_set.map_id)
-        self._load_map(database, result_set.map_id)
+    def _load(self, database: PostgisDatabase, result_set: ResultSet, due: Counters) -> None:
+        results = Results(self.sets.lake, result_set)
         old_map, new_map = self.sets.require_active().map_id, result_set.map_id
         if old_map != new_map and not result_set.activated_at:
-            self._load_map(database, old_map)
-            database.load_crosswalk(
-                old_map, new_map, lambda: self.maps.diff(old_map, new_map).crosswalk
-            )
+            self._load_crosswalk(database, old_map, new_map)
         oldest = self.sets.oldest_of_newest_days(result_set, self.keep_days)
         for portion in results.portions("pieces", due, PIECES_AT_ONCE):
             if min(portion) >= oldest:
-                pieces = results.read_windows("pieces", portion, PIECES)
-                traces = pieces.append_column("geometry", piece_geometries(graph, pieces))
-                speeds = results.read_windows("speeds", portion, SPEEDS)
-                database.replace_windows(result_set.id, result_set.map_id, portion, speeds, traces)
-                log.info("Loaded %d speeds and %d traces into PostGIS", len(speeds), len(traces))
+                despite_conflicts(partial(self._load_portion, database, results, portion))
             if result_set.active:  # Before the mark, so that a crash cannot skip it.
                 self._show_active(database)
             results.mark("loaded", portion)
         database.keep_days(result_set.id, day_of(oldest))
 
+    def _load_portion(self, database: PostgisDatabase, results: Results, due: Counters) -> None:
+        result_set, graph = results.result_set, self.maps.graph(results.result_set.map_id)
+        stored = database.counters(result_set.id, due)
+        with self.sets.lake.catalog.read() as tx:
+            changes = changes_between(tx, result_set.id, "loaded", stored, due)
+        speeds = _only_changed(results.read_windows("speeds", due, SPEEDS), changes, "segment")
+        load_segments(database, result_set.map_id, graph, speeds["segment"].to_numpy())
+        vehicles = Among("vehicle_id", [id for each in changes.values() for id in each.vehicles])
+        parts = results.parts_of("pieces", due)
+        tables = results.read_each(parts, vehicles if len(changes) == len(due) else None)
+        pieces = (_only_changed(table, changes, "vehicle_id") for table in tables)
+        traces = (p.append_column("geometry", piece_geometries(graph, p)) for p in pieces if len(p))
+        done = database.replace_windows(
+            result_set.id, result_set.map_id, due, speeds, traces, changes
+        )
+        log.info("Loaded %d speeds and %d traces into PostGIS", done.speed_rows, done.trace_rows)
+
+    def _load_crosswalk(self, database: PostgisDatabase, old_map: str, new_map: str) -> None:
+        if not database.has_crosswalk(old_map, new_map):
+            rows = self.maps.diff(old_map, new_map).crosswalk
+            for map_id, name in ((old_map, "old_segment"), (new_map, "new_segment")):
+                load_segments(database, map_id, self.maps.graph(map_id), rows[name].to_numpy())
+            database.load_crosswalk(old_map, new_map, rows)
+
     def _show_active(self, database: PostgisDatabase) -> None:
         active, *others = self.sets.all()
-        self._load_map(database, active.map_id)
         database.activate(active.id, active.map_id, active.activated_at)
         database.keep_only({each.id: each.map_id for each in (active, *others)})
-
-    def _load_map(self, database: PostgisDatabase, map_id: str) -> None:
-        if not database.has_map(map_id):
-            database.load_map(map_id, _segments(self.maps.graph(map_id)))
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class GeopackageLoads:
     def tidy(self) -> None:
         """The file never holds more than the active set."""
 
-    def load(self, result_set: ResultSet, due: dict[int, int]) -> None:
+    def load(self, result_set: ResultSet, due: Counters) -> None:
         results = Results(self.sets.lake, result_set)
         if result_set.active:
             # Whoever writes last has then also read last.
@@ -114,10 +126,23 @@ class GeopackageLoads:
 Loads = PostgisLoads | GeopackageLoads
 
 
-def _segments(graph: RoadGraph) -> Iterator[pa.Table]:
-    for first in range(0, graph.segment_count, _SEGMENTS_AT_ONCE):
-        last = min(first + _SEGMENTS_AT_ONCE, graph.segment_count)
-        yield describe_segments(graph, np.arange(first, last))
+def load_segments(
+    database: PostgisDatabase, map_id: str, graph: RoadGraph, segments: np.ndarray
+) -> None:
+    """PostGIS gets a segment when a row first names it, since a fleet may drive few of a map's."""
+    database.load_segments(map_id, segments, partial(describe_segments, graph))
+
+
+def _only_changed(rows: pa.Table, changes: dict[int, Change], column: str) -> pa.Table:
+    """All rows of the windows that are loaded whole."""
+    if not changes:
+        return rows
+    starts, is_wanted = starts_of(rows), np.ones(len(rows), bool)
+    for start, change in changes.items():
+        ours = np.flatnonzero(starts == start)
+        named = Among(column, change.segments if column == "segment" else change.vehicles)
+        is_wanted[ours] = is_among(rows.select([column]).take(ours), named)
+    return rows.filter(is_wanted)
 
 
 def _latest_speeds(results: Results, graph: RoadGraph, period: Period) -> pa.Table:
@@ -125,12 +150,8 @@ def _latest_speeds(results: Results, graph: RoadGraph, period: Period) -> pa.Tab
     candidates = SPEEDS.empty_table()
     for part in results.parts("speeds", period):
         speeds = results.read(part)
-        np.maximum.at(newest_start, speeds["segment"].to_numpy(), _starts(speeds))
+        np.maximum.at(newest_start, speeds["segment"].to_numpy(), starts_of(speeds))
         candidates = pa.concat_tables([candidates, speeds])
-        is_newest = _starts(candidates) == newest_start[candidates["segment"].to_numpy()]
+        is_newest = starts_of(candidates) == newest_start[candidates["segment"].to_numpy()]
         candidates = candidates.filter(is_newest).combine_chunks()
     return candidates.sort_by("segment")
-
-
-def _starts(speeds: pa.Table) -> np.ndarray:
-    return speeds["window_start"].cast(pa.int64()).to_numpy()

@@ -5,6 +5,7 @@ import hashlib
 import json
 import threading
 import traceback
+from collections import Counter
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,20 +14,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from botocore.exceptions import ClientError
 from dagster_aws.s3 import S3Resource
 
 from platform_defs.definitions import build_definitions
 from platform_defs.resources.project import ProjectResource
+from roadlake.archive.expiry import expire
 from roadlake.errors import MissingFileError, ServiceError, SettingsError
+from roadlake.lake.ownership import claims
+from roadlake.lake.snapshots import take_snapshot
 from roadlake.lake.storage import s3
 from roadlake.lake.storage.choose import open_storage
 from roadlake.lake.storage.lifecycle import check_lifecycle
 from roadlake.lake.storage.s3 import TAIL_BYTES
 from roadlake.operations.doctor import examine
 from roadlake.settings.storage import S3Settings
+from tests.support.archive import sweep_all
 from tests.support.docs import blocks
 from tests.support.processes import free_port
-from tests.support.projects import write_settings
+from tests.support.projects import gps_message, import_file, write_settings
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, new_bucket, use_server
 
 SMALLEST_PART = 5 << 20
@@ -44,7 +50,7 @@ def stub(monkeypatch, tmp_path):
     def make(answer, **settings):
         class Handler(BaseHTTPRequestHandler):
             def reply(self):
-                self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, headers, body = answer(self)
                 self.send_response(status)
                 for name, value in ({"Content-Length": len(body)} | headers).items():
@@ -345,3 +351,94 @@ def test_the_doctor_fails_a_versioned_bucket_until_it_has_the_manuals_rule(new_p
     for rules, verdict in [([], "failed"), (json.loads(documented.text)["Rules"], "ok")]:
         configure(project.storage, *rules)
         assert [f.verdict for f in examine(project) if f.subject == "bucket"] == [verdict]
+
+
+def requests_of(storage):
+    """A list that gets the kind and key of each request."""
+    made = []
+    storage.client.meta.events.register(
+        "provide-client-params.s3",
+        lambda params, model, **_: made.append((model.name, params.get("Key"))),
+    )
+    return made
+
+
+@pytest.mark.parametrize("pre_buffer", [True, False])
+def test_columns_of_many_small_row_groups_take_a_request_for_each_megabyte(on_s3, pre_buffer):
+    random = np.random.default_rng(0)
+    table = pa.table({f"c{n}": random.integers(256, size=40 * 16_000) for n in range(10)})
+    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=16_000)
+    on_s3.write("file", content := sink.getvalue())
+    made, wanted = requests_of(on_s3), ["c1", "c4", "c8"]
+
+    read = pq.ParquetFile(on_s3.open("file"), pre_buffer=pre_buffer).read(wanted)
+
+    assert read == table.select(wanted)
+    assert len(made) <= 1 + len(content) // TAIL_BYTES
+
+
+def test_reads_in_any_order_give_the_files_bytes(on_s3, monkeypatch):
+    monkeypatch.setattr(s3, "_BLOCK_BYTES", 70_000)
+    monkeypatch.setattr(s3, "_BLOCKS_KEPT", 3)
+    random = np.random.default_rng(0)
+    on_s3.write("file", content := random.bytes(TAIL_BYTES + 300_000))
+    file = on_s3.open("file")
+
+    for start, size in random.integers([350_000, 80_000], size=(100, 2)).tolist():
+        assert file.read_at(size, start) == content[start : start + size]
+
+
+def test_a_commit_and_a_sweep_make_few_requests_beside_their_files(
+    s3_bucket, monkeypatch, new_project, clock
+):
+    monkeypatch.setattr(claims, "_TRUSTED_S", 600)
+    url = s3_bucket.url
+    take_snapshot((first := new_project(storage=url)).lake)
+    project = new_project(first.folder, storage=url, layers={"gps": {"ttl": "1 day"}})
+    lines = [gps_message(lon=-170 + 8 * n) for n in range(30)]
+    (path := project.folder / "fixes.jsonl").write_bytes(b"\n".join(lines))
+    made = requests_of(project.storage)
+
+    import_file(project, path)
+    assert Counter(kind for kind, _ in made) == {"PutObject": 31, "GetObject": 2}
+
+    clock.skip(days=2)
+    expire(project.layer("gps"))
+    made.clear()
+    sweep_all(project, clock)
+    assert list(project.storage.list("archive")) == []
+    assert 1 <= len([kind for kind, _ in made if kind.startswith("Delete")]) <= 2
+
+
+def test_deleting_many_sends_an_md5_and_believes_only_what_the_reply_names(stub):
+    sent = []
+    keys = b"<Deleted><Key>a</Key></Deleted><Error><Key>b</Key></Error>"
+    reply = b"<DeleteResult>%s</DeleteResult>" % keys
+    storage = stub(lambda request: sent.append(request) or (200, {}, reply))
+
+    assert storage.delete_at_once(["a", "b", "c"]) == {"a"}
+
+    (request,) = sent
+    digest = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+    assert request.headers["Content-MD5"] == digest
+    assert [name for name in request.headers if "checksum" in name.lower()] == []
+
+
+def test_a_store_that_cannot_delete_many_deletes_each_and_names_what_stays(new_project, s3_bucket):
+    def refuse(code):
+        raise ClientError({"Error": {"Code": code}}, "")
+
+    project = new_project(storage=s3_bucket.url)
+    for name in "abc":
+        project.lake.storage.write(f"some/{name}", b"")
+    on = project.storage.client.meta.events.register
+    on("before-call.s3.DeleteObjects", lambda **_: refuse("NotImplemented"))
+    on(
+        "provide-client-params.s3.DeleteObject",
+        lambda params, **_: refuse("AccessDenied") if params["Key"] == "some/b" else None,
+    )
+
+    stuck = project.lake.delete([f"some/{name}" for name in "abc"])
+
+    assert list(stuck) == list(project.storage.list("some")) == ["some/b"]
+    assert "some/b: access denied; grant s3:DeleteObject" in str(stuck["some/b"])

@@ -161,3 +161,13 @@ def test_a_draft_that_a_frozen_writer_holds_is_named(on_disk, monkeypatch):
             on_disk.write("file", b"new")
 
     assert on_disk.open("file").read() == b"old"
+
+
+@pytest.mark.parametrize("kind", ["on_s3", "on_rclone"])
+def test_many_files_are_deleted_at_once_whatever_their_names(request, kind):
+    storage, paths = request.getfixturevalue(kind), ["a b/ü=1/file", "<&>", "gone already"]
+    for path in ("stays", *paths[:2]):
+        storage.write(path, b"x")
+
+    assert storage.delete_at_once(paths) == set(paths)
+    assert list(storage.list("")) == ["stays"]

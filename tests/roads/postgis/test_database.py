@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 
+import numpy as np
 import psycopg
 import pyarrow as pa
 import pytest
@@ -51,13 +52,19 @@ def results(segments_by_window, kmh=36, vehicle="van"):
 
 def load(db, segments_by_window, counter=1, result_set="set", map_id="map", **values):
     counters = dict.fromkeys(segments_by_window, counter)
-    return db.replace_windows(result_set, map_id, counters, *results(segments_by_window, **values))
+    speeds, traces = results(segments_by_window, **values)
+    return db.replace_windows(result_set, map_id, counters, speeds, [traces])
+
+
+def load_map(db, map_id, **options):
+    db.load_segments(map_id, np.arange(10), roads(**options).take)
 
 
 @pytest.fixture
 def db(postgis_url):
     with PostgisDatabase(postgis_url, "project") as db:
-        db.load_map("map", [roads().slice(0, 4), roads().slice(4)])
+        db.load_segments("map", np.arange(4), roads().take)
+        load_map(db, "map")
         db.activate("set", "map")
         yield db
 
@@ -175,7 +182,7 @@ def test_several_first_users_at_once_share_one_schema_map_and_day(postgis_url, r
     def first_use(number):
         together.wait()
         with PostgisDatabase(postgis_url, "project") as db:
-            db.load_map("map", [roads()])
+            load_map(db, "map")
             load(db, {MIDNIGHT + number * WINDOW_MS: [0]})
             db.activate("set", "map")
             return db.identity
@@ -188,7 +195,7 @@ def test_several_first_users_at_once_share_one_schema_map_and_day(postgis_url, r
 
 def test_a_new_set_stays_hidden_until_it_takes_over_with_its_own_map(db, read):
     load(db, {MIDNIGHT: [1]}, kmh=10)
-    db.load_map("new map", [roads(first_way=100)])
+    load_map(db, "new map", first_way=100)
     load(db, {MIDNIGHT: [2]}, result_set="new", map_id="new map", kmh=20)
 
     for result_set, map_id, way, kmh in [("set", "map", 1, 10), ("new", "new map", 102, 20)] * 2:
@@ -223,7 +230,7 @@ def test_days_are_utc_whatever_the_servers_time_zone(postgis_url, read):
     url = f"{postgis_url}?options=-c%20TimeZone%3DEurope/Berlin"
     hours = {MIDNIGHT + hour * 3_600_000: [0] for hour in (23, 0, 1)}
     with PostgisDatabase(url, "project") as db:
-        db.load_map("map", [roads()])
+        load_map(db, "map")
         db.activate("set", "map")
         load(db, hours)
         db.keep_days("set", date(2025, 10, 26))
@@ -232,7 +239,7 @@ def test_days_are_utc_whatever_the_servers_time_zone(postgis_url, read):
 
 def test_text_that_postgres_refuses_is_cleaned_and_counted(db, read, caplog):
     odd = "a\0b'\"\\.\n\t%s 🚐"
-    db.load_map("odd", [roads(name=odd)])
+    load_map(db, "odd", name=odd)
     load(db, {MIDNIGHT: [1]}, result_set="odd", map_id="odd", vehicle=odd)
     db.activate("odd", "odd")
 
@@ -247,7 +254,7 @@ def test_a_failed_load_changes_nothing_and_names_no_vehicle(db, read):
     traces = traces.drop_columns("fixes").append_column("fixes", pa.nulls(1))
 
     with pytest.raises(ServiceError, match="fixes") as failure:
-        db.replace_windows("set", "map", {MIDNIGHT: 9}, speeds, traces)
+        db.replace_windows("set", "map", {MIDNIGHT: 9}, speeds, [traces])
 
     assert "secret-van" not in str(failure.value)
     assert shown(read, "road_speeds") == [(MIDNIGHT, 1, 36)]
@@ -255,24 +262,22 @@ def test_a_failed_load_changes_nothing_and_names_no_vehicle(db, read):
 
 
 def test_an_interrupted_map_load_leaves_no_map(db, read):
-    def batches():
-        yield roads()
+    def describe(segments):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        db.load_map("second", batches())
+        db.load_segments("second", np.arange(10), describe)
 
-    assert db.has_map("map") and not db.has_map("second")
     assert read("SELECT count(*) FROM roadlake.segments") == [(10,)]
     with pytest.raises(ConflictError, match="second"):
-        db.activate("next", "second")
+        load(db, {MIDNIGHT: [1]}, result_set="next", map_id="second")
 
 
 def test_rows_that_could_not_be_replaced_later_are_refused(db):
     with pytest.raises(ValueError, match="counter"):
-        db.replace_windows("set", "map", {MIDNIGHT: 1}, *results({MIDNIGHT + WINDOW_MS: [1]}))
+        db.replace_windows("set", "map", {MIDNIGHT: 1}, results({MIDNIGHT + WINDOW_MS: [1]})[0], [])
     with pytest.raises(ValueError, match="one UTC day"):
         load(db, {MIDNIGHT: [1], MIDNIGHT - WINDOW_MS: [1]})
-    db.load_map("second", [roads()])
+    load_map(db, "second")
     with pytest.raises(ValueError, match="another map"):
         load(db, {MIDNIGHT: [1]}, map_id="second")

@@ -112,7 +112,7 @@ def test_a_lost_connection_is_a_service_error(postgres_server, postgis_url):
         postgres_server.as_admin(f"DROP DATABASE {database_of(postgis_url)} WITH (FORCE)")
         for _ in range(2):
             with pytest.raises(ServiceError, match="run again"):
-                db.has_map("map")
+                db.counters("set", [0])
 
 
 @pytest.mark.parametrize(

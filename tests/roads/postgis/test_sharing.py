@@ -9,7 +9,7 @@ import pytest
 
 from roadlake.roads.postgis import schema
 from roadlake.roads.postgis.database import PostgisDatabase
-from tests.roads.postgis.test_database import DAY_MS, MIDNIGHT, WINDOW_MS, results, roads, shown
+from tests.roads.postgis.test_database import DAY_MS, MIDNIGHT, WINDOW_MS, load_map, results, shown
 from tests.roads.postgis.test_setup import as_guest
 from tests.support.docs import blocks
 
@@ -25,11 +25,11 @@ def load(db, start, vehicles_by_segment):
     speeds, traces = results({start: list(vehicles_by_segment)})
     vehicles = pa.array(vehicles_by_segment.values())
     speeds = speeds.drop_columns("vehicles").append_column("vehicles", vehicles)
-    db.replace_windows("set", "map", {start: 1}, speeds, traces)
+    db.replace_windows("set", "map", {start: 1}, speeds, [traces])
 
 
 def fill(db):
-    db.load_map("map", [roads()])
+    load_map(db, "map")
     db.activate("set", "map")
     load(db, MIDNIGHT, {1: 3, 2: 2, 3: 1, 4: 9})
 

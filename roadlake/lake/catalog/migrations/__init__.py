@@ -25,14 +25,14 @@ def is_current(tx: sa.Connection, place: str) -> bool:
     return bool(stored == newest)
 
 
-def upgrade(tx: sa.Connection) -> None:
+def upgrade(tx: sa.Connection, revision: str = "head") -> None:
     # Alembic is slow to import and rarely needed.
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": tx})
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
 @cache
