@@ -59,7 +59,7 @@ windows = Table(
     Column("sealed", Boolean, nullable=False),
     # A sealed window whose pieces and fixes have expired, so that only its speeds are left.
     Column("is_bare", Boolean, nullable=False, server_default=false()),
-    # Under `up`, its late fixes wait for others until then.
+    # Under `up`, its late fixes wait for others until then. Negated, it is when many came at once.
     Column("gathers_until", BigInteger, nullable=False, server_default="0"),
     # The rest says why and until when matching is put off. A change of the fixes resets it.
     Column("problem", Text),

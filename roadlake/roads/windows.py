@@ -65,8 +65,11 @@ def _reopen(tx: sa.Connection, result_set: sa.Row[Any], change: RecordsChanged) 
     _add_windows(tx, result_set, change.minutes)
     if change.fixes is not None:
         _note_vehicles(tx, result_set, change, change.fixes)
-    waits = {} if change.fixes is not None and change.is_streamed else {"gathers_until": 0}
-    _update(tx, result_set, change.minutes, changes=_raised(change.at), **waits, **_UNTRIED)
+    # A window's first fixes count as many.
+    streamed = sa.case((windows.c.matched == 0, -change.at), else_=windows.c.gathers_until)
+    until = streamed if change.fixes is not None and change.is_streamed else 0
+    raised = _raised(change.at)
+    _update(tx, result_set, change.minutes, changes=raised, gathers_until=until, **_UNTRIED)
     width = result_set.window_ms
     sealed = sa.select(windows.c.start).filter_by(result_set=result_set.id, sealed=True)
     for chunk in in_chunks(sorted({minute - minute % width for minute in change.minutes})):
@@ -105,11 +108,18 @@ def _note_vehicles(
 def _gathering_ends(
     tx: sa.Connection, window: sa.Row[Any], end_ms: int, new_fixes: int, now_ms: int
 ) -> int:
-    """Older windows wait longer. Many fixes together, as after an outage, do not wait."""
+    """Older windows wait longer. Many fixes together, as after an outage, do not wait.
+
+    Nor do the few that follow them in the next flushes.
+    """
     held = sa.select(sa.func.sum(results.c.totals["rows"].as_float()))
     held = held.filter_by(result_set=window.result_set, kind="fixes", start=window.start)
-    if now_ms - end_ms < _FRESH_MS or new_fixes >= _SHARE_WORTH_A_RUN * (tx.scalar(held) or 0):
+    if now_ms - end_ms < _FRESH_MS:
         return 0
+    if new_fixes >= _SHARE_WORTH_A_RUN * (tx.scalar(held) or 0):
+        return -now_ms
+    if 0 <= now_ms + window.gathers_until < _GATHERING_STEP_MS:
+        return int(window.gathers_until)
     until = now_ms + min((now_ms - end_ms) // 4, _LONGEST_GATHERING_MS)
     until -= until % _GATHERING_STEP_MS  # So that one run takes many windows.
     return until if window.matched == window.changes else min(until, int(window.gathers_until))

@@ -305,6 +305,29 @@ def test_older_windows_wait_longer_for_more_late_data_unless_much_has_come(
     assert project.pipeline.run("matched", paced=True) > 0
 
 
+@pytest.mark.parametrize("held_before", [False, True])
+@pytest.mark.parametrize(("pause_minutes", "waits"), [(1, False), (10, True)])
+def test_the_last_fixes_of_a_backlog_do_not_wait(
+    new_project, town, fixes, broker, clock, held_before, pause_minutes, waits
+):
+    project = new_project(kafka=broker.settings, layers={"gps": {"topic": broker.new_topic("gps")}})
+    project.maps.add(town)
+    fixes = fixes.take(np.random.default_rng(0).permutation(len(fixes)))
+
+    def arrive(some):
+        broker.produce("gps", to_messages(some).to_pylist())
+        land(project.layer("gps"), project.kafka)
+        return project.pipeline.run("matched", paced=True)
+
+    if held_before:
+        arrive(fixes[10:][::2])
+        clock.skip(minutes=60)
+    assert arrive(fixes[10:][1::2] if held_before else fixes[10:])
+    clock.skip(minutes=pause_minutes)
+
+    assert bool(arrive(fixes[:10])) != waits
+
+
 def test_a_days_version_is_followed_by_one_whose_parents_hold_all_its_fixes(
     new_project, town, fixes, broker, clock
 ):
