@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 # All that we start inherits this variable, and so is found after its parent has ended.
 _MARK = "ROADLAKE_SERVICE_OF"
+_ENDING_S = 30
 
 
 class DagsterServices:
@@ -150,10 +151,16 @@ class DagsterServices:
             for process in psutil.process_iter(["environ"])
             if (process.info["environ"] or {}).get(_MARK) == str(self._home)
         ]:
+            # A process that is starting or ending shows no environment, but is still there.
+            for process in list(ours):
+                with suppress(psutil.NoSuchProcess):
+                    ours += process.children()
             for process in ours:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-            time.sleep(0.05)
+            deadline = time.monotonic() + _ENDING_S
+            while any(map(_is_alive, ours)) and time.monotonic() < deadline:
+                time.sleep(0.05)
         while self._processes:
             _, started = self._processes.popitem()
             started.kill()  # One that has only just begun does not show its environment yet.
@@ -171,6 +178,13 @@ class DagsterServices:
             # Those of workers and of `roadlake run` go on.
             if is_ours(run) and run.job_code_origin and TASK_TAG not in run.tags:
                 instance.report_run_canceled(run, "`roadlake up` was stopped.")
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def is_free(port: int) -> bool:
