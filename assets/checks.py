@@ -1,6 +1,5 @@
 """Asset checks. Each says in words what is wrong and what to do, and its metadata is counts."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,9 +10,9 @@ from roadlake.archive.quarantine import reasons_since
 from roadlake.archive.totals import incidents_of, unaccounted
 from roadlake.base.clock import DAY_MS, day_of
 from roadlake.roads.days import TOO_LATE, Day
+from roadlake.roads.unmatched import unmatched_problem
 
 _SHOWN_MS = 7 * DAY_MS
-_LEAST_SHARE_MATCHED = 0.7
 _MOST_SHARE_IMPLAUSIBLE = 0.01
 _LINES = 10
 
@@ -62,12 +61,8 @@ def files_are_maps(refused: dict[str, str]) -> dg.AssetCheckResult:
 def share_matched(day: Day) -> dg.AssetCheckResult:
     """At least 70% of the day's fixes lie on a road, and none came too late to be matched."""
     totals, problems = day.totals, []
-    share = _share(totals, "matched", totals["fixes"] - totals["failed"], 1)
-    if share < _LEAST_SHARE_MATCHED:
-        problems.append(
-            f"On {day_of(day.start)}, only {share:.1%} of the fixes lie on a road. Does the map "
-            "cover where they are?"
-        )
+    if problem := unmatched_problem(totals):
+        problems.append(f"On {day_of(day.start)}, {problem}")
     if day.too_late:
         problems.append(f"On {day_of(day.start)}, {day.too_late:,} fixes are {TOO_LATE}")
     counts = {"fixes": totals["fixes"], "matched": totals["matched"], "too_late": day.too_late}
@@ -77,7 +72,7 @@ def share_matched(day: Day) -> dg.AssetCheckResult:
 def plausible_speeds(day: Day) -> dg.AssetCheckResult:
     """At most 1% of the day's speeds are over 160 km/h."""
     totals, problems = day.totals, []
-    if (share := _share(totals, "implausible", totals["speeds"], 0)) > _MOST_SHARE_IMPLAUSIBLE:
+    if (share := totals["implausible"] / (totals["speeds"] or 1)) > _MOST_SHARE_IMPLAUSIBLE:
         problems.append(
             f"On {day_of(day.start)}, {share:.1%} of the speeds are over 160 km/h. Check the "
             "trackers' clocks."
@@ -89,10 +84,6 @@ def plausible_speeds(day: Day) -> dg.AssetCheckResult:
 def _listed(lines: Iterable[str]) -> str:
     """Indented, so that Markdown takes other people's text as it is."""
     return "\n" + "".join(f"\n    {' '.join(line.splitlines())}" for line in lines)
-
-
-def _share(totals: Counter[str], name: str, whole: int, of_nothing: float) -> float:
-    return totals[name] / whole if whole else of_nothing
 
 
 def _result(

@@ -1,6 +1,7 @@
-"""The base map, and the comparison that comes before a switch to another."""
+"""The base map, its errors, and the comparison that comes before a switch to another."""
 
 import re
+from collections import Counter
 from functools import partial
 
 import dagster as dg
@@ -11,9 +12,13 @@ from platform_defs.resources.project import ProjectResource
 from roadlake.base.failures import each_alone
 from roadlake.errors import InputError
 from roadlake.maps.segments import SEGMENTS
+from roadlake.matching.tables import MAP_ERRORS
 from roadlake.operations import promotion
+from roadlake.operations.map_errors import publish
 from roadlake.project import Project
 from roadlake.roads.map_inbox import Arrival, Inbox
+
+_WORST_COLUMNS, _WORST_ROWS = ["kind", "name", "way_id", "lon", "lat", "vehicles"], 20
 
 
 @dg.asset(
@@ -50,6 +55,22 @@ def map_comparison(roadlake: ProjectResource) -> dg.MaterializeResult:
     return dg.MaterializeResult(
         data_version=dg.DataVersion(version),
         metadata={"outcome": outcome, "report": dg.MetadataValue.md(tables)},
+    )
+
+
+@dg.asset(group_name="roads", deps=["matched_traces"], metadata=columns(MAP_ERRORS))
+def map_errors(roadlake: ProjectResource) -> dg.MaterializeResult:
+    """One row per place where vehicles do what the map forbids, or drive where it has no road."""
+    with roadlake.open() as project:
+        errors = publish(project)
+    worst = errors.select(_WORST_COLUMNS).slice(0, _WORST_ROWS).to_pylist()
+    rows = [["" if value is None else str(value) for value in row.values()] for row in worst]
+    return dg.MaterializeResult(
+        metadata={
+            "dagster/row_count": len(errors),
+            **Counter(errors["kind"].to_pylist()),
+            "most_vehicles": dg.MetadataValue.md(_markdown([_WORST_COLUMNS, *rows])),
+        }
     )
 
 

@@ -12,7 +12,7 @@ import dagster as dg
 from platform_defs.assets.features import features_asset
 from platform_defs.assets.herd import names_of, road_manifests_asset
 from platform_defs.assets.layers import cell_assets, landing_asset
-from platform_defs.assets.maps import base_map, map_comparison
+from platform_defs.assets.maps import base_map, map_comparison, map_errors
 from platform_defs.assets.own import PROGRESS, load_own_assets, progress_resource
 from platform_defs.assets.partitions import days_of
 from platform_defs.assets.profiles import postgis_traffic, speed_exports, speed_profiles
@@ -24,7 +24,7 @@ from platform_defs.sensors.features import features_watch
 from platform_defs.sensors.herd import herd_watch
 from platform_defs.sensors.kafka import kafka_watch
 from platform_defs.sensors.lookout import LOOKOUT, RESTING_S, keep_lookout
-from platform_defs.sensors.maps import base_map_watch, rematch_watch
+from platform_defs.sensors.maps import base_map_watch, map_errors_watch, rematch_watch
 from platform_defs.sensors.own import own_assets_watch
 from platform_defs.sensors.profiles import traffic_watches
 from platform_defs.sensors.watch import Watch, as_schedule, as_sensor
@@ -151,12 +151,13 @@ def _add_roads(whole: Assembly) -> None:
     add = whole.job("add_maps", "Add watched maps, and show the active one.", base_map)
     match = whole.job("match_and_load", "Take days from fixes to PostGIS.", *by_day)
     compare = whole.job("compare_maps", "Compare two maps' results.", map_comparison)
+    check = whole.job("find_map_errors", "Report where the map is wrong.", map_errors)
     train = whole.job("train_profiles", "Learn from the days that changed.", speed_profiles)
     publish = whole.job("publish_traffic", "Hand out the traffic graph.", *outlets)
     register = whole.job("register_results", "Give days herd versions.", road_manifests_asset(days))
     whole.watches += [base_map_watch(add), due_windows_watch(match, days)]
     whole.watches += [rematch_watch(match, compare, days), *traffic_watches(train, publish)]
-    whole.watches.append(herd_watch(register, days))
+    whole.watches += [herd_watch(register, days), map_errors_watch(check)]
     if own := load_own_assets(project, days):
         job = whole.job("own_assets", "Bring your own assets up to date.", *own)
         whole.resources[PROGRESS] = progress_resource(own)

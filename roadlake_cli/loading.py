@@ -137,6 +137,9 @@ def simulate(
     interval: Annotated[float, typer.Option(help="Seconds between fixes.")] = 5,
     noise: Annotated[float, typer.Option(help="Metres of GPS error.")] = 5,
     seed: int = 0,
+    rough: Annotated[
+        bool, typer.Option("--rough", help="With broken rules, queues, yards and faulty trackers.")
+    ] = False,
     topic: Annotated[str | None, typer.Option(help="Send to this topic, not to a file.")] = None,
     live: Annotated[
         bool, typer.Option("--live", help="Start now, and keep pace with the clock.")
@@ -163,7 +166,7 @@ def simulate(
             project = stack.enter_context(roadlake.open())
         maps = None if map_file else project.maps
         graph = maps.graph(maps.require_active().id) if maps else read_osm(str(map_file))
-        fleet = Fleet(graph, begin, vehicles, interval, noise, seed)
+        fleet = Fleet(graph, begin, vehicles, interval, noise, seed, rough=rough)
         writer = Writer(project.kafka, topic) if topic else None
         fix = FIXES.empty_table().select(["vehicle_id", "lon", "lat", "timestamp"]).schema
         to_file = output or not topic

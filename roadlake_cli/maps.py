@@ -1,20 +1,35 @@
 """Commands that add, compare and switch base maps."""
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import roadlake
 from roadlake.errors import InputError
-from roadlake_cli.options import TABLE_ENDINGS, AsJson, MapFields, MapLayer, format_for, line_fields
+from roadlake.settings.choices import MIN_VEHICLES
+from roadlake_cli.options import (
+    FORMAT,
+    TABLE_ENDINGS,
+    AsJson,
+    End,
+    MapFields,
+    MapLayer,
+    Output,
+    Start,
+    format_for,
+    line_fields,
+    parse_period,
+)
 from roadlake_cli.terminal import counted, note, output_to, print_json, print_table
 
 commands = typer.Typer()
-maps = typer.Typer(no_args_is_help=True, help="Add, compare and switch base maps.")
+maps = typer.Typer(no_args_is_help=True, help="Add, check, compare and switch base maps.")
 commands.add_typer(maps, name="map")
 
+_REPORT_ENDINGS = {".csv": "csv", ".geojson": "geojson", ".json": "geojson"}
 _BY_NAME = "Its id or file name"
 NewestMap = Annotated[
     str | None, typer.Argument(metavar="[MAP]", help=f"{_BY_NAME}; left out: the newest.")
@@ -105,6 +120,34 @@ def diff(
         print_table(header, rows)
     if report.windows_missing:
         note(f"\n{counted(report.windows_missing, 'window')} to match yet: run `roadlake rematch`.")
+
+
+@maps.command()
+def errors(
+    file_format: Annotated[Literal["csv", "geojson"] | None, FORMAT] = None,
+    start: Start = None,
+    end: End = None,
+    min_vehicles: Annotated[
+        int, typer.Option(min=1, max=10**6, help="Leave out what rests on fewer vehicles.")
+    ] = MIN_VEHICLES,
+    output: Output = None,
+) -> None:
+    """List where vehicles do what the active map forbids, or drive where it has no road."""
+    from roadlake.archive.export import CsvWriter
+    from roadlake.base.clock import period_between
+    from roadlake.operations.map_errors import map_errors
+    from roadlake.traffic.formats import write_geojson
+
+    period = period_between(*parse_period(start, end))
+    chosen = file_format or format_for(output, _REPORT_ENDINGS)
+    with roadlake.open() as project, output_to(output) as out:
+        found = map_errors(project, period, min_vehicles)
+        if chosen == "csv":
+            CsvWriter(out, found.column_names[:-1]).write(found)
+        else:
+            write_geojson([found], project.maps.require_active().id, out)
+    kinds = Counter(found["kind"].to_pylist()).most_common()
+    note(", ".join(f"{count:,} {kind}" for kind, count in kinds) or "No errors were found.")
 
 
 @maps.command()

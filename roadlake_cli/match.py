@@ -80,5 +80,5 @@ def match(
     }
     if reasons:
         note("Unmatched: " + ", ".join(f"{reasons[name]:,} {name}" for name in sorted(reasons)))
-    if reasons.get("off_road", 0) > len(matches.fixes) / 2:
-        note("Most are far from any road. Does the map cover them? Are lon and lat swapped?")
+    if reasons.get("outside_map", 0) > len(matches.fixes) / 2:
+        note("Most lie outside the map. Is it the right one? Are lon and lat swapped?")

@@ -109,3 +109,10 @@ def parse_time(option: str, text: str | None) -> datetime | None:
             "2025-06-01T08:00Z."
         ) from None
     return moment
+
+
+def parse_period(start: str | None, end: str | None) -> tuple[datetime | None, datetime | None]:
+    since, until = parse_time("--from", start), parse_time("--to", end)
+    if since and until and since >= until:
+        raise InputError(f"--from {start} is not before --to {end}, which is not included.")
+    return since, until

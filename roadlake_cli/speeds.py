@@ -10,7 +10,7 @@ import typer
 import roadlake
 from roadlake.errors import InputError
 from roadlake.settings.choices import Format
-from roadlake_cli.options import FORMAT, End, Output, Start, format_for, parse_time
+from roadlake_cli.options import FORMAT, End, Output, Start, format_for, parse_period, parse_time
 from roadlake_cli.terminal import note, output_to
 
 commands = typer.Typer()
@@ -50,9 +50,7 @@ def speeds(
 
     if at and (start or end):
         raise InputError("Give either --at, or --from and --to.")
-    since, until = parse_time("--from", start), parse_time("--to", end)
-    if since and until and since >= until:
-        raise InputError(f"--from {start} is not before --to {end}, which is not included.")
+    since, until = parse_period(start, end)
     area, file_format = parse_area(bbox, polygon), file_format or format_for(output, _ENDINGS)
     with roadlake.open() as project, output_to(output, file_format == "geoparquet") as out:
         graph = project.maps.graph(project.maps.require_active().id)

@@ -10,6 +10,7 @@ from platform_defs.assets.maps import base_map, map_comparison
 from platform_defs.assets.partitions import span_of
 from platform_defs.sensors.due_windows import day_work, due_now
 from platform_defs.sensors.watch import Moment, Watch, Work, is_shown, newest_version
+from roadlake.operations import map_errors
 from roadlake.operations.promotion import review_version, successor
 
 
@@ -45,3 +46,12 @@ def rematch_watch(day_job: Any, compare_job: Any, days: dg.DailyPartitionsDefini
             yield Work(compare_job.name, lane="rematch", until_done=True)
 
     return Watch("rematch", find, [day_job, compare_job], interval_s=10)
+
+
+def map_errors_watch(job: Any) -> Watch:
+    def find(now: Moment) -> Iterator[Work]:
+        """Reports where the map is wrong: once a day, and within the hour for another map."""
+        if map_errors.is_due(now.project, at_once=now.is_last_chance):
+            yield Work(job.name, lane="profiles", until_done=True)
+
+    return Watch("daily_map_errors", find, [job], cron="37 * * * *")

@@ -12,6 +12,7 @@ from roadlake.herd.names import BASE_MAP
 from roadlake.herd.versions import Content, Partition, Registrar, Version, files_of, newest
 from roadlake.lake.files import Lake, Slot, Written, new_slot
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import COPY
 from roadlake.maps.segments import SEGMENTS, describe_segments
 from roadlake.roads.base_maps import Maps
 
@@ -43,7 +44,7 @@ def register_map(lake: Lake, maps: Maps, map_id: str, run_id: str | None) -> Ver
 
 def _write(lake: Lake, graph: RoadGraph, slot: Slot, first: int) -> Written:
     segments = np.arange(first, min(first + _SEGMENTS_PER_FILE, graph.segment_count))
-    table = describe_segments(graph, segments)
+    table = describe_segments(graph, segments[graph.segment_rule[segments] != COPY])
     table = table.replace_schema_metadata({"geo": geo_metadata("geometry")})
     pq.write_table(table, sink := pa.BufferOutputStream(), compression="zstd")
     return lake.write(slot, sink.getvalue(), len(table))

@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 from roadlake.maps.earth import to_xyz_m
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.grid import index_lines
-from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
-from roadlake.maps.turns import Restriction, legal_turns
+from roadlake.maps.rules import COPY, OPEN, WRONG_WAY
+from roadlake.maps.runs import run_bounds, run_starts, walk
+from roadlake.maps.turns import Restriction, all_turns
+from roadlake.maps.via_ways import turns_of, with_copies
 
 SHORTEST_SEGMENT_M = 0.01
+_DIRECTIONS = ("forward", "backward")
 
 
 class Ways(NamedTuple):
@@ -27,28 +30,36 @@ class Ways(NamedTuple):
 
 
 def build_graph(ways: Ways, restrictions: Sequence[Restriction], barriers: np.ndarray) -> RoadGraph:
-    """The same ways in any order give the same graph. No car passes a node in `barriers`."""
+    """The same ways in any order give the same graph. No car may pass a node in `barriers`."""
     way, first, last = _cut_into_roads(ways, barriers)
-    forward_kmh = ways.table["forward_kmh"].to_numpy()[way]
-    backward_kmh = ways.table["backward_kmh"].to_numpy()[way]
     # Points follow the driving direction of a one-way road.
-    flip = forward_kmh == 0
+    flip = ways.table["forward_rule"].to_numpy()[way] == WRONG_WAY
     source, road_first_point = walk(np.where(flip, last, first), np.where(flip, first, last))
     point_node, lon_e7, lat_e7 = ways.node[source], ways.lon_e7[source], ways.lat_e7[source]
     point_road = np.repeat(np.arange(len(way), dtype=np.int32), np.diff(road_first_point))
     xyz_cm, offset_m = _measure(lon_e7, lat_e7, point_road, road_first_point)
 
-    two_way = (forward_kmh > 0) & (backward_kmh > 0)
-    road, against = expand_runs(1 + two_way)
-    ends = road_first_point[road], road_first_point[road + 1] - 1
-    from_point, to_point = np.where(against, ends[1], ends[0]), np.where(against, *ends)
-    opposite = np.where(two_way[road], np.arange(len(road)) + 1 - 2 * against, -1)
-    speed_kmh = np.where(against | flip[road], backward_kmh[road], forward_kmh[road])
-    road_way = ways.table["id"].to_numpy()[way]
+    def both_ways(name: str) -> np.ndarray:
+        forward, backward = (ways.table[f"{d}_{name}"].to_numpy()[way] for d in _DIRECTIONS)
+        return np.column_stack(
+            [np.where(flip, backward, forward), np.where(flip, forward, backward)]
+        )
 
-    first_turn, turn_segment, turn_angle_deg = legal_turns(
-        point_node, xyz_cm, from_point, to_point, opposite, road_way[road], restrictions, barriers
+    ends = np.column_stack([road_first_point[:-1], road_first_point[1:] - 1]).astype(np.int32)
+    from_point, to_point, rule = ends.ravel(), ends[:, ::-1].ravel(), both_ways("rule").ravel()
+    road_way = ways.table["id"].to_numpy()[way]
+    of_segments = road_way.repeat(2), rule == OPEN
+    turns = all_turns(
+        point_node, xyz_cm, from_point, to_point, *of_segments, restrictions, barriers
     )
+    original, turns = with_copies(turns, *of_segments, restrictions)
+    # A road's copies come right after its two directions.
+    order = np.argsort(original // 2, kind="stable")
+    number = np.argsort(order).astype(np.int32)
+    original, turns = original[order], turns_of(turns, order)
+    road, limit_kmh = original // 2, both_ways("limit_kmh").ravel()[original]
+    speed_kmh = np.where(limit_kmh > 0, limit_kmh, ways.table["class_kmh"].to_numpy()[way][road])
+
     bucket_first_line, line_start_point = index_lines(
         xyz_cm, np.flatnonzero(point_road[1:] == point_road[:-1])
     )
@@ -62,21 +73,24 @@ def build_graph(ways: Ways, restrictions: Sequence[Restriction], barriers: np.nd
         point_offset_m=offset_m,
         point_road=point_road,
         road_first_point=road_first_point.astype(np.int32),
-        road_first_segment=run_bounds(1 + two_way).astype(np.int32),
+        road_first_segment=run_bounds(np.bincount(road)).astype(np.int32),
         road_way=road_way,
         road_highway=road_highway.astype(np.uint8),
         road_name=road_name,
         road_restricted=ways.table["restricted"].to_numpy()[way],
         road_tunnel=ways.table["tunnel"].to_numpy()[way],
         segment_road=road.astype(np.int32),
-        segment_from_point=from_point.astype(np.int32),
-        segment_to_point=to_point.astype(np.int32),
-        segment_opposite=opposite.astype(np.int32),
-        segment_length_m=offset_m[ends[1]],
+        segment_from_point=from_point[original],
+        segment_to_point=to_point[original],
+        segment_opposite=number[original ^ 1],
+        segment_length_m=offset_m[ends[road, 1]],
         segment_speed_mps=(speed_kmh / 3.6).astype(np.float32),
-        segment_first_turn=first_turn,
-        turn_segment=turn_segment,
-        turn_angle_deg=turn_angle_deg,
+        segment_limit_kmh=limit_kmh.astype(np.float32),
+        segment_rule=np.where(order == original, rule[original], COPY).astype(np.uint8),
+        segment_first_turn=turns.first,
+        turn_segment=number[turns.segment],
+        turn_angle_deg=turns.angle_deg,
+        turn_rule=turns.rule,
         bucket_first_line=bucket_first_line,
         line_start_point=line_start_point,
         highways=highways,
@@ -88,9 +102,6 @@ def _cut_into_roads(ways: Ways, barriers: np.ndarray) -> tuple[np.ndarray, np.nd
     """Each road's row in the table of ways, and its first and last place in `ways.node`."""
     sizes = ways.table["nodes"].to_numpy()
     way_ids = ways.table["id"].to_numpy()
-    two_way = (ways.table["forward_kmh"].to_numpy() > 0) & (
-        ways.table["backward_kmh"].to_numpy() > 0
-    )
     way_of = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     bounds = run_bounds(sizes)
     _, which, uses = np.unique(ways.node, return_inverse=True, return_counts=True)
@@ -102,7 +113,7 @@ def _cut_into_roads(ways: Ways, barriers: np.ndarray) -> tuple[np.ndarray, np.nd
         first, last = cuts[:-1][within_way], cuts[1:][within_way]
         way = way_of[first]
         # Loops are cut further, until way and end nodes tell every segment from all others.
-        unclear = _ambiguous(way_ids[way], ways.node[first], ways.node[last], two_way[way])
+        unclear = _ambiguous(way_ids[way], ways.node[first], ways.node[last])
         unclear &= last - first > 1
         if not unclear.any():
             break
@@ -119,11 +130,8 @@ def _z_order(lon_e7: np.ndarray, lat_e7: np.ndarray) -> np.ndarray:
     return key
 
 
-def _ambiguous(
-    way_id: np.ndarray, from_node: np.ndarray, to_node: np.ndarray, two_way: np.ndarray
-) -> np.ndarray:
-    swap = two_way & (from_node > to_node)
-    keys = np.where(swap, to_node, from_node), np.where(swap, from_node, to_node), way_id
+def _ambiguous(way_id: np.ndarray, from_node: np.ndarray, to_node: np.ndarray) -> np.ndarray:
+    keys = np.minimum(from_node, to_node), np.maximum(from_node, to_node), way_id
     order = np.lexsort(keys)
     group = np.cumsum(run_starts(*(key[order] for key in keys)))
     ambiguous = from_node == to_node

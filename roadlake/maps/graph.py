@@ -7,14 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from roadlake.base.atomic_files import replacing
 from roadlake.errors import InputError
+from roadlake.maps.rules import COPY, OPEN
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = b"roadlake.graph.version"
 _CHECKSUM_KEY = b"roadlake.graph.crc32"
 
@@ -23,10 +25,13 @@ _CHECKSUM_KEY = b"roadlake.graph.crc32"
 class RoadGraph:
     """A *road* runs from junction to junction along one way, through two or more *points*.
 
-    A *segment* is a road in one driving direction, and a *turn* is a legal move from the end of
-    one segment to the start of another. Each kind is numbered from 0, and an array's prefix says
-    which number indexes it. An array named `a_first_b` has one extra entry: the `b`s of `a` number
-    `i` are `a_first_b[i]:a_first_b[i + 1]`. All arrays are read-only.
+    A *segment* is a road in one direction, and a *turn* is a move from the end of one segment to
+    the start of another. Both are here whether or not the map allows them: see `rules`. Each kind
+    is numbered from 0, and an array's prefix says which number indexes it. An array named
+    `a_first_b` has one extra entry: the `b`s of `a` number `i` are
+    `a_first_b[i]:a_first_b[i + 1]`. All arrays are read-only.
+
+    A graph of format 1 has only what is allowed, so a one-way road has one segment there.
     """
 
     point_node: np.ndarray  # OSM node id
@@ -37,7 +42,7 @@ class RoadGraph:
     point_road: np.ndarray
 
     road_first_point: np.ndarray
-    road_first_segment: np.ndarray  # the segment along the points, then any against them
+    road_first_segment: np.ndarray  # along the points, against them, and then any copies
     road_way: np.ndarray  # OSM way id
     road_highway: np.ndarray  # index into `highways`
     road_name: np.ndarray  # index into `names`
@@ -47,13 +52,16 @@ class RoadGraph:
     segment_road: np.ndarray
     segment_from_point: np.ndarray  # its shape is all points from this one...
     segment_to_point: np.ndarray  # ...to this one inclusive, counting up or down
-    segment_opposite: np.ndarray  # the other direction of the road, or -1 if it is one-way
+    segment_opposite: np.ndarray  # the other direction of the road, or -1
     segment_length_m: np.ndarray  # above zero
     segment_speed_mps: np.ndarray  # typical, from the limit or the class; never a measurement
+    segment_limit_kmh: np.ndarray  # 0 if the map gives none
+    segment_rule: np.ndarray
     segment_first_turn: np.ndarray
 
     turn_segment: np.ndarray  # where it leads; a U-turn leads to the opposite segment
     turn_angle_deg: np.ndarray  # 0 is straight on and 180 is straight back
+    turn_rule: np.ndarray
 
     bucket_first_line: np.ndarray  # the spatial index: see `grid`
     line_start_point: np.ndarray
@@ -70,6 +78,19 @@ class RoadGraph:
     def segment_count(self) -> int:
         return len(self.segment_road)
 
+    @property
+    def segment_is_open(self) -> np.ndarray:
+        return self.segment_rule == OPEN
+
+    @property
+    def turn_is_legal(self) -> np.ndarray:
+        return (self.turn_rule == OPEN) & (self.segment_rule[self.turn_segment] <= COPY)
+
+    def originals(self, segments: np.ndarray) -> np.ndarray:
+        """The same segments, with each copy replaced by what it is a copy of."""
+        is_against = self.segment_from_point[segments] > self.segment_to_point[segments]
+        return self.road_first_segment[self.segment_road[segments]] + is_against
+
 
 # What the source map says. All else is computed from these, partly in floating point.
 _DEFINING_FIELDS = (
@@ -84,13 +105,22 @@ _DEFINING_FIELDS = (
     "road_restricted",
     "road_tunnel",
     "segment_speed_mps",
+    "segment_limit_kmh",
+    "segment_rule",
     "segment_first_turn",
     "turn_segment",
+    "turn_rule",
     "highways",
     "names",
 )
 _TEXT_FIELDS = ("highways", "names")
 _FLAG_FIELDS = ("road_restricted", "road_tunnel")
+# What format 1 lacks is all zeros, as many as another array has entries.
+_SINCE_FORMAT_2 = {
+    "segment_limit_kmh": ("segment_road", np.float32),
+    "segment_rule": ("segment_road", np.uint8),
+    "turn_rule": ("turn_segment", np.uint8),
+}
 
 
 def graph_id(graph: RoadGraph) -> str:
@@ -111,7 +141,7 @@ def write_graph(graph: RoadGraph, path: Path | str) -> None:
             values = values.view(np.uint8)
         flat = values if name in _TEXT_FIELDS else pa.array(values.ravel())
         columns[name] = pa.LargeListArray.from_arrays([0, len(flat)], flat)
-    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CHECKSUM_KEY: _checksum(graph)}
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _CHECKSUM_KEY: _checksum(vars(graph))}
     batch = pa.record_batch(columns, metadata=metadata)
     # Renamed into place, because overwriting would crash whoever has the old file mapped.
     with replacing(Path(path)) as draft, pa.ipc.new_file(str(draft), batch.schema) as writer:
@@ -130,16 +160,18 @@ def read_graph(path: Path | str) -> RoadGraph:
             raise InputError(f"{path} was written by a newer release. Upgrade roadlake.")
         batch = reader.get_batch(0)
         batch.validate(full=True)
-        graph = RoadGraph(**{field.name: _array(batch, field.name) for field in fields(RoadGraph)})
+        lacking = _SINCE_FORMAT_2 if int(metadata[_VERSION_KEY]) == 1 else {}
+        stored = {f.name: _array(batch, f.name) for f in fields(RoadGraph) if f.name not in lacking}
     except FileNotFoundError:
         raise InputError(f"The road graph {path} does not exist. Add the map again.") from None
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         raise damaged from error
     # The matcher follows indices without checking them.
     let_go = partial(mapped.madvise, mmap.MADV_DONTNEED)  # A fleet may drive few of the roads.
-    if metadata.get(_CHECKSUM_KEY) != _checksum(graph, let_go).encode():
+    if metadata.get(_CHECKSUM_KEY) != _checksum(stored, let_go).encode():
         raise damaged
-    return graph
+    zeros = {name: np.zeros(len(stored[like]), kind) for name, (like, kind) in lacking.items()}
+    return RoadGraph(**stored, **zeros)
 
 
 def _array(batch: pa.RecordBatch, name: str) -> np.ndarray | pa.StringArray:
@@ -157,9 +189,9 @@ def _content(values: np.ndarray | pa.StringArray) -> bytes | memoryview:
     return "\0".join(values.to_pylist()).encode()
 
 
-def _checksum(graph: RoadGraph, after_each: Callable[[], None] = lambda: None) -> str:
+def _checksum(arrays: dict[str, Any], after_each: Callable[[], None] = lambda: None) -> str:
     checksum = 0
-    for values in vars(graph).values():
+    for values in arrays.values():
         checksum = zlib.crc32(_content(values), checksum)
         after_each()
     return f"{checksum:08x}"

@@ -15,6 +15,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from roadlake.errors import InputError
 from roadlake.maps.build import Ways, build_graph
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import OPEN, WRONG_WAY
 from roadlake.maps.runs import run_starts
 from roadlake.maps.tags import CLASS_SPEEDS_KMH
 from roadlake.settings.base import suggestion
@@ -135,7 +136,6 @@ def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
     """A class that OpenStreetMap does not have counts as an ordinary road."""
     highway = _text(table, fields.highway)
     highway = pc.if_else(pc.is_in(highway, pa.array(list(CLASS_SPEEDS_KMH))), highway, "road")
-    kmh = _looked_up(highway, CLASS_SPEEDS_KMH).astype(float)
     oneway = _text(table, fields.oneway)
     if unknown := set(oneway.unique().to_pylist()) - set(_DIRECTIONS):
         raise InputError(
@@ -147,9 +147,8 @@ def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
     limit = pc.struct_field(pc.extract_regex(_text(table, fields.maxspeed), _LIMIT), "kmh")
     limit_kmh = limit.cast(pa.float64()).fill_null(0).to_numpy()
     in_miles = pc.ends_with(_text(table, fields.maxspeed), "mph").to_numpy()
-    kmh = np.where(
-        (limit_kmh >= 5) & (limit_kmh <= 200), limit_kmh * np.where(in_miles, 1.609344, 1), kmh
-    )
+    is_likely = (limit_kmh >= 5) & (limit_kmh <= 200)
+    limit_kmh = limit_kmh * np.where(in_miles, 1.609344, 1) * is_likely
     try:
         ids = (
             table[fields.id].cast(pa.int64()) if fields.id else pa.array(np.arange(len(table)) + 1)
@@ -165,8 +164,11 @@ def _describe(path: Path, table: pa.Table, fields: LineFields) -> pa.Table:
             "id": ids.fill_null(0),
             "highway": highway,
             "name": names.fill_null(""),
-            "forward_kmh": kmh * forward,
-            "backward_kmh": kmh * backward,
+            "class_kmh": _looked_up(highway, CLASS_SPEEDS_KMH).astype(float),
+            "forward_limit_kmh": limit_kmh,
+            "backward_limit_kmh": limit_kmh,
+            "forward_rule": np.where(forward, OPEN, WRONG_WAY),
+            "backward_rule": np.where(backward, OPEN, WRONG_WAY),
             "restricted": np.zeros(len(table), bool),
             "tunnel": is_tunnel,
         }

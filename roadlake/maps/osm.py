@@ -17,8 +17,16 @@ from osmium.osm.types import OSMEntity
 from roadlake.errors import InputError
 from roadlake.maps.build import Ways, build_graph
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import OPEN
 from roadlake.maps.runs import run_bounds, run_starts
-from roadlake.maps.tags import HIGHWAYS, Road, blocks_cars, restriction_of, road_of
+from roadlake.maps.tags import (
+    FERRY_SPEEDS_KMH,
+    HIGHWAYS,
+    Road,
+    blocks_cars,
+    restriction_of,
+    road_of,
+)
 from roadlake.maps.turns import Restriction
 
 log = logging.getLogger(__name__)
@@ -31,8 +39,11 @@ _WAY_COLUMNS = pa.schema(
         ("id", pa.int64()),
         ("highway", pa.string()),
         ("name", pa.string()),
-        ("forward_kmh", pa.float64()),
-        ("backward_kmh", pa.float64()),
+        ("class_kmh", pa.float64()),
+        ("forward_limit_kmh", pa.float64()),
+        ("backward_limit_kmh", pa.float64()),
+        ("forward_rule", pa.uint8()),
+        ("backward_rule", pa.uint8()),
         ("restricted", pa.bool_()),
         ("tunnel", pa.bool_()),
     ]
@@ -40,19 +51,13 @@ _WAY_COLUMNS = pa.schema(
 
 
 def read_osm(path: Path | str, area: shapely.Geometry | None = None) -> RoadGraph:
-    """Read the roads that cars can use. With an `area`, keep the whole ways that touch it."""
+    """Read the roads and ferries. With an `area`, keep the whole ways that touch it."""
     path = Path(path)
     if not path.is_file():
         raise InputError(
             f"The map {path} is not a file. Give the path of an .osm.pbf or .osm file."
         )
-    suffix = next((suffix for suffix in OSM_SUFFIXES if path.name.lower().endswith(suffix)), None)
-    if suffix is None:
-        raise InputError(
-            f"{path} is not named like an OpenStreetMap file. Give an .osm.pbf or .osm file."
-        )
-    # An absolute path is never taken for an address or for standard input.
-    source = osmium.io.File(str(path.absolute()), suffix[1:])
+    source = osm_file(path)
     try:
         batches, restrictions, barriers = _scan(source, area)
     except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
@@ -60,7 +65,8 @@ def read_osm(path: Path | str, area: shapely.Geometry | None = None) -> RoadGrap
             f"{path} cannot be read as OpenStreetMap data ({error}). "
             "If it is damaged or cut short, download it again."
         ) from error
-    if not any(len(batch.node) for batch in batches):
+    rules = ("forward_rule", "backward_rule")
+    if not any(OPEN in batch.table[rule].to_numpy() for batch in batches for rule in rules):
         remedy = (
             "Use an extract that has ways tagged highway, and their nodes."
             if area is None
@@ -74,6 +80,16 @@ def read_osm(path: Path | str, area: shapely.Geometry | None = None) -> RoadGrap
     del batches, columns
     log.info("Building the road graph from %s ways", f"{len(ways.table):,}")
     return build_graph(ways, restrictions, np.array(barriers, np.int64))
+
+
+def osm_file(path: Path) -> osmium.io.File:
+    suffix = next((suffix for suffix in OSM_SUFFIXES if path.name.lower().endswith(suffix)), None)
+    if suffix is None:
+        raise InputError(
+            f"{path} is not named like an OpenStreetMap file. Give an .osm.pbf or .osm file."
+        )
+    # An absolute path is never taken for an address or for standard input.
+    return osmium.io.File(str(path.absolute()), suffix[1:])
 
 
 def _scan(
@@ -93,6 +109,7 @@ def _scan(
         ]
         wanted = TagFilter(
             *(("highway", highway) for highway in HIGHWAYS),
+            *(("route", route) for route in FERRY_SPEEDS_KMH),
             *(("type", kind) for kind in _RESTRICTION_TYPES),
         )
         objects = (
@@ -118,12 +135,13 @@ def _tags(item: OSMEntity) -> dict[str, str]:
 def _restrictions(relation: osmium.osm.Relation) -> Iterator[Restriction]:
     if rule := restriction_of(_tags(relation)):
         members = [(member.role, member.type, member.ref) for member in relation.members]
-        from_ways, via_nodes, to_ways = (
+        from_ways, via_nodes, via_ways, to_ways = (
             [ref for role, kind, ref in members if (role, kind) == wanted]
-            for wanted in (("from", "w"), ("via", "n"), ("to", "w"))
+            for wanted in (("from", "w"), ("via", "n"), ("via", "w"), ("to", "w"))
         )
-        for from_way, via_node, to_way in itertools.product(from_ways, via_nodes, to_ways):
-            yield Restriction(from_way, via_node, to_way, rule)
+        vias: list[int | None] = [None] if via_ways else [*via_nodes]
+        for from_way, via_node, to_way in itertools.product(from_ways, vias, to_ways):
+            yield Restriction(from_way, via_node, frozenset(via_ways), to_way, rule)
 
 
 class _WayCollector:

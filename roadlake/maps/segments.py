@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import shapely
 
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import NAMES
 from roadlake.maps.runs import walk
 
 SEGMENTS = pa.schema(
@@ -18,8 +19,15 @@ SEGMENTS = pa.schema(
         ("highway", pa.string()),
         ("name", pa.string()),
         ("geometry", pa.binary()),  # WKB LineString in WGS 84, in driving direction
+        ("speed_limit_kmh", pa.float64()),
+        ("forbidden", pa.string()),  # wrong_way or closed_road, if the map says so
     ]
 )
+#: What tables of speeds say of a segment after their own columns.
+ABOUT_ROAD = [
+    SEGMENTS.field(name)
+    for name in ("segment", "highway", "name", "speed_limit_kmh", "forbidden", "geometry")
+]
 
 
 def describe_segments(graph: RoadGraph, segments: np.ndarray) -> pa.Table:
@@ -28,6 +36,7 @@ def describe_segments(graph: RoadGraph, segments: np.ndarray) -> pa.Table:
     road = graph.segment_road[segments]
     names = graph.names.take(graph.road_name[road])
     points, bounds = segment_points(graph, segments)
+    limit_kmh = graph.segment_limit_kmh[segments].astype(np.float64).round(1)
     columns = [
         segments,
         graph.road_way[road],
@@ -37,6 +46,8 @@ def describe_segments(graph: RoadGraph, segments: np.ndarray) -> pa.Table:
         graph.highways.take(graph.road_highway[road]),
         pc.if_else(pc.equal(names, ""), None, names),
         wkb_lines(graph.point_lon_e7[points] / 1e7, graph.point_lat_e7[points] / 1e7, bounds),
+        pa.array(limit_kmh, mask=limit_kmh == 0),
+        pa.array(NAMES, pa.string()).take(graph.segment_rule[segments]),
     ]
     return pa.table(columns, schema=SEGMENTS)
 

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -16,8 +17,7 @@ from roadlake.base.http_client import http_client
 from roadlake.errors import InputError, ServiceError
 from roadlake.lake.storage.choose import open_storage
 from roadlake.maps.graph import RoadGraph
-from roadlake.maps.lines import read_lines
-from roadlake.maps.osm import OSM_SUFFIXES, read_osm
+from roadlake.maps.kept import KEPT_SUFFIX, MapSource, unpack
 from roadlake.settings.maps import LineFields
 from roadlake.settings.storage import S3Settings
 
@@ -40,15 +40,31 @@ def read_map(
     layer: str | None = None,
     s3: S3Settings | None = None,
 ) -> RoadGraph:
+    with open_map(place, area, fields, layer, s3) as source:
+        return source.read()
+
+
+@contextmanager
+def open_map(
+    place: str | Path,
+    area: shapely.Geometry | None,
+    fields: LineFields | None,
+    layer: str | None,
+    s3: S3Settings | None,
+) -> Iterator[MapSource]:
+    """The kept source of a map brings its own fields and layer, and its area unless told."""
     with _on_disk(str(place), s3 or S3Settings()) as path:
         if not path.exists():
             raise InputError(
                 f"The map {path} is not a file. Give the path of an .osm.pbf or .osm file, "
                 "or of a line layer."
             )
-        if path.name.lower().endswith(OSM_SUFFIXES):
-            return read_osm(path, area)
-        return read_lines(path, fields or LineFields(), layer, area)
+        if not path.name.endswith(f".{KEPT_SUFFIX}"):
+            yield MapSource(path, area, fields or LineFields(), layer)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            source = unpack(path, Path(folder))
+            yield replace(source, area=area or source.area)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from roadlake.maps.rules import CLOSED, FERRY, OPEN, WRONG_WAY
+
 CLASS_SPEEDS_KMH = {
     "motorway": 100,
     "motorway_link": 50,
@@ -24,7 +26,9 @@ CLASS_SPEEDS_KMH = {
 # Closed unless a tag lets motor vehicles in.
 _EXCEPTIONAL_CLASSES = {"track", "pedestrian", "busway"}
 _EXCEPTIONAL_SPEED_KMH = 15
-HIGHWAYS = (*CLASS_SPEEDS_KMH, *sorted(_EXCEPTIONAL_CLASSES))
+HIGHWAYS = (*CLASS_SPEEDS_KMH, *sorted(_EXCEPTIONAL_CLASSES), "construction")
+#: The values of `route` on which a vehicle is carried.
+FERRY_SPEEDS_KMH = {"ferry": 25, "shuttle_train": 80}
 
 # The most specific comes first.
 _VEHICLES = ("motorcar", "motor_vehicle", "vehicle")
@@ -43,36 +47,48 @@ _KMH_PER_MPH = 1.609344
 
 
 class Road(NamedTuple):
-    """A way that cars can use. A speed of zero closes that direction."""
+    """A way that a car could use, whether or not it may. A limit of zero is unknown."""
 
     highway: str
     name: str
-    forward_kmh: float
-    backward_kmh: float
+    class_kmh: float
+    forward_limit_kmh: float
+    backward_limit_kmh: float
+    forward_rule: int
+    backward_rule: int
     restricted: bool
     tunnel: bool
 
 
 def road_of(tags: Mapping[str, str]) -> Road | None:
-    highway = tags.get("highway", "")
-    if highway not in HIGHWAYS or tags.get("area") == "yes":
+    name, access = tags.get("name") or tags.get("ref", ""), _access(tags, (*_VEHICLES, "access"))
+    if ferry_kmh := FERRY_SPEEDS_KMH.get(tags.get("route", "")):
+        ferry = Road("ferry", name, ferry_kmh, 0, 0, FERRY, FERRY, False, False)
+        return None if access == "closed" else ferry
+    highway = kind = tags.get("highway", "")
+    if highway == "construction":
+        kind = tags.get("construction", "yes").replace("yes", "road")
+    if kind not in HIGHWAYS or tags.get("area") == "yes":
         return None
-    exceptional = highway in _EXCEPTIONAL_CLASSES
-    if exceptional and not _access(tags, _VEHICLES):
-        return None
-    access = _access(tags, (*_VEHICLES, "access"))
-    service = tags.get("service")
-    if access == "closed" or (service == "emergency_access" and not access):
-        return None
-    forward, backward = _directions(tags)
-    if not (forward or backward):
-        return None
-    class_kmh = CLASS_SPEEDS_KMH.get(highway, _EXCEPTIONAL_SPEED_KMH)
+    exceptional, service = kind in _EXCEPTIONAL_CLASSES, tags.get("service")
+    forward, backward = _directions(tags, kind)
+    rules = [OPEN if is_open else WRONG_WAY for is_open in (forward, backward)]
+    if (
+        highway == "construction"
+        or access == "closed"
+        or not (forward or backward)
+        or (exceptional and not _access(tags, _VEHICLES))
+        or (service == "emergency_access" and not access)
+    ):
+        rules = [CLOSED, CLOSED]
     return Road(
         highway=highway,
-        name=tags.get("name") or tags.get("ref", ""),
-        forward_kmh=(_limit_kmh(tags, "forward") or class_kmh) if forward else 0,
-        backward_kmh=(_limit_kmh(tags, "backward") or class_kmh) if backward else 0,
+        name=name,
+        class_kmh=CLASS_SPEEDS_KMH.get(kind, _EXCEPTIONAL_SPEED_KMH),
+        forward_limit_kmh=_limit_kmh(tags, "forward"),
+        backward_limit_kmh=_limit_kmh(tags, "backward"),
+        forward_rule=rules[0],
+        backward_rule=rules[1],
         restricted=access == "restricted" or exceptional or service in _MINOR_SERVICES,
         tunnel=tags.get("tunnel", "no") != "no",
     )
@@ -111,11 +127,11 @@ def _access(tags: Mapping[str, str], keys: tuple[str, ...]) -> str | None:
     return None
 
 
-def _directions(tags: Mapping[str, str]) -> tuple[bool, bool]:
+def _directions(tags: Mapping[str, str], kind: str) -> tuple[bool, bool]:
     keys = (*(f"oneway:{vehicle}" for vehicle in _VEHICLES), "oneway")
     oneway = next((tags[key].strip().lower() for key in keys if key in tags), None)
     if oneway is None and (
-        tags["highway"] == "motorway" or tags.get("junction") in ("roundabout", "circular")
+        kind == "motorway" or tags.get("junction") in ("roundabout", "circular")
     ):
         oneway = "yes"
     if "oneway:conditional" in tags:
@@ -130,9 +146,9 @@ def _closed_towards(tags: Mapping[str, str], direction: str) -> bool:
     return _access(tags, keys) == "closed"
 
 
-def _limit_kmh(tags: Mapping[str, str], direction: str) -> float | None:
+def _limit_kmh(tags: Mapping[str, str], direction: str) -> float:
     found = _SPEED.match(tags.get(f"maxspeed:{direction}") or tags.get("maxspeed", ""))
     if not found:
-        return None
+        return 0
     limit_kmh = float(found[1]) * (_KMH_PER_MPH if found[2] else 1)
-    return limit_kmh if 5 <= limit_kmh <= 200 else None
+    return limit_kmh if 5 <= limit_kmh <= 200 else 0

@@ -7,11 +7,12 @@ import numpy as np
 
 from roadlake.errors import ServiceError
 from roadlake.maps.graph import RoadGraph
-from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY, STATE
+from roadlake.matching.kernels.candidates import MOST_ROADS, MOST_STATES, NEARBY, STATE
 from roadlake.matching.kernels.heap import HEAP_ENTRY
+from roadlake.matching.kernels.lattice import OUT_OF_ROOM, Lattice
 from roadlake.matching.kernels.records import LEG, REASONS, STOP, network_of
 from roadlake.matching.kernels.transitions import LABEL, MOST_LABELS, STEP, Search
-from roadlake.matching.kernels.viterbi import OUT_OF_ROOM, Lattice, find_routes
+from roadlake.matching.kernels.viterbi import find_routes
 
 # A first guess. Room that is never written to takes no memory.
 _SEGMENTS_PER_ANCHOR = 64
@@ -47,8 +48,9 @@ def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> Routes:
     room = _SEGMENTS_PER_ANCHOR
     while True:
         lattice = Lattice(
-            states=np.empty(longest * 2 * MOST_ROADS + 1, STATE),
+            states=np.empty(longest * MOST_STATES + 2, STATE),
             first_state=np.empty(longest + 1, np.int64),
+            chosen=np.empty(longest, np.int64),
             paths=np.empty(longest * room * 4, np.int32),
             found=np.empty(MOST_ROADS, NEARBY),
         )

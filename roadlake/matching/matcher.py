@@ -9,15 +9,18 @@ import pyarrow as pa
 
 from roadlake.base.cores import usable_cores
 from roadlake.base.fixes import UTC_TIME
+from roadlake.maps.earth import to_lon_lat
+from roadlake.maps.extent import is_outside
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
+from roadlake.matching.columns import fixes_table, pieces_table
 from roadlake.matching.engine import Engine, builtin_engine
 from roadlake.matching.kernels import records
 from roadlake.matching.kernels.anchors import choose_anchors
 from roadlake.matching.kernels.candidates import MOST_ROADS, NEARBY
-from roadlake.matching.kernels.path import SAMPLE, SPAN, VERTEX, Path
-from roadlake.matching.kernels.pieces import build_pieces
-from roadlake.matching.tables import FAILED_REASON, MATCHED_FIXES, PIECES, Matches
+from roadlake.matching.kernels.path import MARK, SAMPLE, SPAN, VERTEX, Path
+from roadlake.matching.kernels.pieces import Outputs, build_pieces
+from roadlake.matching.tables import MATCHED_FIXES, PIECES, Matches
 from roadlake.matching.traces import (
     SortedFixes,
     fix_records,
@@ -84,8 +87,9 @@ def _match(
 ) -> Matches:
     if len(work.traces) == 0:
         return Matches(PIECES.empty_table(), MATCHED_FIXES.empty_table())
-    tasks = _split(work)
-    parts = []
+    tasks, parts = _split(work), []
+    if len(tasks) == 1 and work.window_start_ms is None:  # Quicker than starting a thread.
+        return _run(graph, fixes, work, settings, engine)
     pool = ThreadPoolExecutor(threads or usable_cores())
     try:
         for part in pool.map(lambda task: _run(graph, fixes, task, settings, engine), tasks):
@@ -119,31 +123,42 @@ def _run(
     traces = (task.traces.view(np.int64) - first_row).view(records.TRACE)
     sizes = traces["end"] - traces["first"]
 
-    places = np.zeros(len(task_fixes), records.PLACE)
-    kept, anchors = np.empty(sizes.sum(), np.int64), np.empty(sizes.sum(), records.ANCHOR)
-    found = np.empty(MOST_ROADS, NEARBY)
-    count = choose_anchors(network, task_fixes, traces, max_gap_ms, found, kept, anchors, places)
+    places, most = np.zeros(len(task_fixes), records.PLACE), int(sizes.sum())
+    kept, anchors = np.empty(most + 1, np.int64), np.empty(most, records.ANCHOR)
+    room = np.empty(MOST_ROADS, NEARBY), np.empty(longest := int(sizes.max()), np.int64)
+    count = choose_anchors(network, task_fixes, traces, max_gap_ms, *room, kept, anchors, places)
     anchors = anchors[:count]
 
     stops, legs = engine(graph, anchors)
+    if len(astray := np.flatnonzero(stops["reason"] == records.OFF_ROAD)):
+        xyz_m = np.column_stack([anchors[axis][astray] for axis in "xyz"])
+        stops["reason"][astray[is_outside(graph, *to_lon_lat(xyz_m))]] = records.OUTSIDE_MAP
 
     segments = legs["segment"]
     lines = np.abs(graph.segment_to_point[segments] - graph.segment_from_point[segments]).sum()
     path = Path(
-        np.empty(lines + 1, VERTEX), np.empty(len(legs), SPAN), np.empty(sizes.max(), SAMPLE)
+        vertices=np.empty(lines + 1, VERTEX),
+        spans=np.empty(len(legs), SPAN),
+        marks=np.empty(longest + 1, MARK),
+        samples=np.empty(longest, SAMPLE),
     )
-    pieces, passages = np.empty(count, records.PIECE), np.empty(count + len(legs), records.PASSAGE)
-    piece_count, passage_count = build_pieces(
-        network, task_fixes, traces, kept, anchors, stops, legs, max_gap_ms, parking_ms,
-        path, places, pieces, passages,
-    )  # fmt: skip
+    out = Outputs(
+        places,
+        pieces=np.empty(count, records.PIECE),
+        passages=np.empty(count + len(legs), records.PASSAGE),
+        stands=np.empty(most, records.STAND),
+        disputes=np.empty(2 * count + len(legs), records.DISPUTE),
+    )
+    counts = build_pieces(
+        network, task_fixes, traces, kept, anchors, stops, legs, max_gap_ms, parking_ms, path, out
+    )
+    out = Outputs(places, *(rows[:count] for rows, count in zip(out[1:], counts, strict=True)))
 
     trace, place = expand_runs(traces["own_end"] - traces["own_first"])
     rows = traces["own_first"][trace] + place
-    pieces = pieces[:piece_count]
     return Matches(
-        _pieces_table(_keys(fixes, task, pieces["trace"]), pieces, passages[:passage_count]),
-        _fixes_table(_keys(fixes, task, trace), task_fixes["time_ms"][rows], places.take(rows)),
+        pieces_table(_keys(fixes, task, out.pieces["trace"]), out),
+        fixes_table(_keys(fixes, task, trace), task_fixes["time_ms"][rows], places.take(rows)),
     )
 
 
@@ -153,46 +168,6 @@ def _keys(fixes: SortedFixes, task: _Task, trace: np.ndarray) -> list[pa.Array]:
     if task.window_start_ms is None:
         return [pa.nulls(len(trace), UTC_TIME), vehicle_ids]
     return [pa.array(task.window_start_ms[trace], UTC_TIME), vehicle_ids]
-
-
-def _pieces_table(keys: list[pa.Array], pieces: np.ndarray, passages: np.ndarray) -> pa.Table:
-    bounds = pa.array(run_bounds(pieces["passages"]), pa.int32())
-
-    def lists(values: np.ndarray, name: str) -> pa.ListArray:
-        kind = PIECES.field(name).type
-        return pa.ListArray.from_arrays(bounds, pa.array(values.copy(), kind.value_type), kind)
-
-    columns = [
-        *keys,
-        np.arange(len(pieces)) - np.searchsorted(pieces["trace"], pieces["trace"]),
-        pieces["start_ms"].copy(),
-        pieces["end_ms"].copy(),
-        pieces["fixes"].copy(),
-        pieces["distance_m"].round(2),
-        pieces["confidence"].round(3),
-        pieces["continues"].copy(),
-        lists(passages["segment"], "segments"),
-        lists(passages["entry_m"], "entry_m"),
-        lists(passages["exit_m"], "exit_m"),
-        lists(passages["entry_ms"], "entry_time"),
-        lists(passages["exit_ms"], "exit_time"),
-        lists(passages["measured_m"], "measured_m"),
-        lists(passages["measured_s"], "measured_s"),
-    ]
-    return pa.table(columns, schema=PIECES)
-
-
-def _fixes_table(keys: list[pa.Array], time_ms: np.ndarray, places: np.ndarray) -> pa.Table:
-    unmatched = places["reason"] != records.MATCHED
-    columns = [
-        *keys,
-        time_ms,
-        pa.array(places["segment"].copy(), mask=unmatched),
-        pa.array(places["offset_m"].copy(), mask=unmatched),
-        pa.array(places["distance_m"].round(1), mask=unmatched),
-        pa.array([*records.REASONS, FAILED_REASON], pa.string()).take(places["reason"].copy()),
-    ]
-    return pa.table(columns, schema=MATCHED_FIXES)
 
 
 def _by_window(table: pa.Table, pool: ThreadPoolExecutor) -> pa.Table:

@@ -17,7 +17,7 @@ from roadlake.matching.traces import sort_fixes
 from roadlake.settings.base import milliseconds
 
 _PIECES_PER_BATCH = 1_000
-_FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m", "confidence"]
+_FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m", "confidence", "disputes"]
 # In the properties that common viewers read for styling.
 _PATH_COLOUR, _TRACE_COLOUR, _UNMATCHED_COLOUR = "#0072b2", "#999999", "#d55e00"
 
@@ -57,6 +57,7 @@ def _properties(graph: RoadGraph, pieces: pa.Table) -> Iterator[dict[str, Any]]:
     rows = pieces.select(_FIELDS).append_column("nodes", piece_nodes(graph, pieces))
     for row in rows.to_pylist():
         times = {name: _iso(row[name]) for name in ("start", "end")}
+        row["disputes"] = sorted({dispute["kind"] for dispute in row["disputes"]})
         yield row | times | {"confidence": round(row["confidence"], 3)}
 
 

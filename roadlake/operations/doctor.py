@@ -1,16 +1,18 @@
 """Check each service that a project uses, and say how to mend what fails."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, cast
 
 from roadlake.archive.landing import preview
-from roadlake.base.clock import DAY_MS
+from roadlake.base.clock import ALWAYS, DAY_MS
 from roadlake.errors import RoadlakeError, ServiceError
 from roadlake.project import Project
 from roadlake.roads.postgis.database import check_database
+from roadlake.roads.unmatched import unmatched_problem
 from roadlake.settings.base import milliseconds
 from roadlake.streams.topic import describe_topic, topic_config
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from roadlake.lake.storage.s3 import S3Storage
 
 _FLUSHES_IN_RETENTION = 3
+_NEWEST_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,11 @@ def _layer(project: Project, name: str, can_read: bool) -> str:
 def _base_map(project: Project) -> str:
     if (active := project.maps.active()) is None:
         raise _CautionError("There is none, so nothing is matched. Run `roadlake map add FILE`.")
-    return f"{active.name} has {project.maps.graph(active.id).segment_count:,} segments"
+    project.maps.graph(active.id)  # Checks its file.
+    days = project.result_sets.days(project.result_sets.require_active(), ALWAYS, _NEWEST_DAYS)
+    if problem := unmatched_problem(sum((day.totals for day in days), Counter[str]())):
+        raise _CautionError(f"In the newest days with results, {problem}")
+    return f"{active.name} has {active.segments:,} segments"
 
 
 def _osrm(project: Project) -> str:

@@ -53,8 +53,8 @@ def _notices(project: Project) -> Iterator[str]:
     sets = project.result_sets
     if (active := sets.active()) and not sets.is_current(active):
         yield (
-            "The results are still those of the earlier `matching` settings. The new ones take "
-            "over once they have caught up, unless they match far less; see "
+            "The results are still those of the earlier `matching` settings or release. The new "
+            "ones take over once they have caught up, unless they match far less; see "
             f"`roadlake map diff {active.map_id}`."
         )
 

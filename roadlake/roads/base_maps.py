@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from roadlake.maps.change.diff import MapDiff
+    from roadlake.maps.kept import MapSource
+
+_SOURCE = "map_source"
 
 
 @dataclass(frozen=True)
@@ -80,14 +83,14 @@ class Maps:
         layer: str | None = None,
     ) -> BaseMap:
         """The first map is active. Adding the same roads again only mends a bad file of them."""
-        from roadlake.maps.sources import name_of, read_map  # Slow to import.
+        from roadlake.maps.sources import name_of, open_map  # Slow to import.
 
-        graph = read_map(place, area, fields or self._settings.fields, layer, self._s3)
-        name, map_id = name_of(place), graph_id(graph)
-        is_known = map_id in [base_map.id for base_map in self.all()]
-        if not is_known or not self._is_sound(map_id):
-            self._store(graph, map_id, name, is_known)
-            take_snapshot(self._lake)  # The journal covers records only.
+        with open_map(place, area, fields or self._settings.fields, layer, self._s3) as source:
+            map_id = graph_id(graph := source.read())
+            is_known = map_id in [base_map.id for base_map in self.all()]
+            if not is_known or not self._is_sound(map_id):
+                self._store(source, graph, map_id, name_of(place), is_known)
+                take_snapshot(self._lake)  # The journal covers records only.
         return self.find(map_id)
 
     def remove(self, base_map: BaseMap) -> None:
@@ -119,22 +122,36 @@ class Maps:
             return False
         return True
 
-    def _store(self, graph: RoadGraph, map_id: str, name: str, replaces: bool) -> None:
+    def _store(
+        self, source: "MapSource", graph: RoadGraph, map_id: str, name: str, replaces: bool
+    ) -> None:
+        from roadlake.maps.kept import KEPT_SUFFIX, pack
+
         slot = new_slot("map", map_id, f"maps/{map_id}", "arrow")
-        with self._lake.staging([slot]), tempfile.TemporaryDirectory() as folder:
+        source_slot = new_slot(_SOURCE, map_id, f"maps/{map_id}", KEPT_SUFFIX)
+        with self._lake.staging([slot, source_slot]), tempfile.TemporaryDirectory() as folder:
             write_graph(graph, draft := Path(folder, "graph"))
             with pa.memory_map(str(draft)) as content:
                 file = self._lake.write(slot, content.read_buffer(), graph.segment_count)
+            pack(source, graph, draft := Path(folder, "source"))
+            with pa.memory_map(str(draft)) as content:
+                source_file = self._lake.write(source_slot, content.read_buffer())
             with self._lake.catalog.write() as tx:
                 old_file = tx.scalar(sa.select(maps.c.file_id).filter_by(id=map_id))
                 if bool(old_file) != replaces:
                     raise ConflictError("Another process added or removed the same map meanwhile.")
+                self._lake.drop_all(tx, map_id, _SOURCE)
+                self._lake.publish(tx, source_file)
                 self._lake.publish(tx, file)
                 if old_file:
                     self._lake.drop(tx, [old_file])
                     tx.execute(maps.update().filter_by(id=map_id).values(file_id=file.id))
                     return
-                described = {"id": map_id, "name": name, "segments": graph.segment_count}
+                described = {
+                    "id": map_id,
+                    "name": name,
+                    "segments": int(graph.segment_is_open.sum()),
+                }
                 last = tx.scalar(sa.select(sa.func.max(maps.c.added_at))) or 0
                 now = max(self._lake.catalog.now_ms(), last + 1)  # The clock may have gone back.
                 tx.execute(maps.insert(), described | {"file_id": file.id, "added_at": now})

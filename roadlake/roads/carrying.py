@@ -123,16 +123,22 @@ def _drives_on(pieces: pa.Table, flagged_segments: np.ndarray) -> np.ndarray:
 
 
 def _renumbered(matches: Matches, diff: MapDiff) -> Matches:
-    twin = pa.array(diff.twins.new_of_old)
-    kind = PIECES.field("segments").type
-    paths = [
-        pa.ListArray.from_arrays(chunk.offsets, twin.take(chunk.values), kind)
-        for chunk in matches.pieces["segments"].chunks
-    ]
-    return Matches(
-        _with(matches.pieces, "segments", pa.chunked_array(paths, kind)),
-        _with(matches.fixes, "segment", twin.take(matches.fixes["segment"])),
-    )
+    twin, pieces = pa.array(diff.twins.new_of_old), matches.pieces
+
+    def renumber(items: pa.Array) -> pa.Array:
+        if not pa.types.is_struct(items.type):
+            return twin.take(items)
+        segment, *others = items.flatten()
+        return pa.StructArray.from_arrays([twin.take(segment), *others], fields=list(items.type))
+
+    for name in ("segments", "stands", "disputes"):
+        kind = PIECES.field(name).type
+        lists = [
+            pa.ListArray.from_arrays(chunk.offsets, renumber(chunk.values), kind)
+            for chunk in pieces[name].chunks
+        ]
+        pieces = _with(pieces, name, pa.chunked_array(lists, kind))
+    return Matches(pieces, _with(matches.fixes, "segment", twin.take(matches.fixes["segment"])))
 
 
 def _in_windows(table: pa.Table, window_ms: int) -> pa.Table:

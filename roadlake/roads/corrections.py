@@ -1,6 +1,7 @@
 """Change the rows of some vehicles in windows that are matched, and leave the others' alone.
 
-Speeds are sums, so the same commit corrects them by the difference.
+Speeds are sums, so the same commit corrects them by the difference. Only a queue is no sum: where
+these vehicles may sway one, the window is left to be measured whole.
 """
 
 from collections import Counter
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from roadlake.base.clock import Period
 from roadlake.base.parallel import in_parallel
 from roadlake.base.parquet import Among, is_among
 from roadlake.errors import ConflictError
@@ -20,6 +22,7 @@ from roadlake.matching.tables import PIECES, Matches
 from roadlake.roads.changes import Change, note_changes, shift_changes
 from roadlake.roads.compaction import swap_files
 from roadlake.roads.products import product_of, products_of
+from roadlake.roads.queues import possible_queues, touched_windows
 from roadlake.roads.result_files import (
     Draft,
     ResultFile,
@@ -33,7 +36,7 @@ from roadlake.roads.results import Results, of_files, of_windows
 from roadlake.roads.schema import results as result_rows
 from roadlake.roads.schema import shard_results, windows
 from roadlake.roads.shard_results import discard
-from roadlake.roads.speeds import SPEEDS, add_up, measure_speeds, negated
+from roadlake.roads.speeds import SPEEDS, STAND_COLUMNS, add_up, moving_speeds, negated
 from roadlake.roads.stages import KINDS
 from roadlake.roads.trace_keys import TraceKeys, among
 from roadlake.roads.windows import cannot_be_measured, match_along
@@ -50,6 +53,7 @@ class _Speeds:
     #: All rows of the windows that change.
     rows: pa.Table
     segments: dict[int, list[int]]
+    with_queues: set[int]
 
 
 def replace_vehicles(results: Results, changes: Mapping[int, Change], fresh: Matches) -> None:
@@ -144,13 +148,25 @@ def _corrected(
     current = [start for start, (matched, measured) in counters.items() if matched == measured]
     open_to_it = sa.select(windows.c.start).filter_by(result_set=results.result_set.id)
     open_to_it = open_to_it.where(windows.c.start.in_(current), ~cannot_be_measured)
-    difference = add_up([measure_speeds(come), negated(measure_speeds(gone))])
-    ours = Among("window_start", results.lake.catalog.values(open_to_it))
+    current = results.lake.catalog.values(open_to_it)
+    with_queues = _with_queues(results, current, gone, come)
+    difference = add_up([moving_speeds(come), negated(moving_speeds(gone))])
+    ours = Among("window_start", sorted(set(current) - with_queues))
     segments = values_by_window(
         difference := difference.filter(is_among(difference, ours)), "segment"
     )
     rows = add_up([results.read_windows("speeds", segments, SPEEDS), difference])
-    return _Speeds(counters, rows.filter(pc.field("vehicles") > 0), segments)
+    return _Speeds(counters, rows.filter(pc.field("vehicles") > 0), segments, with_queues)
+
+
+def _with_queues(results: Results, starts: list[int], gone: pa.Table, come: pa.Table) -> set[int]:
+    """Those of these windows in which the pieces pass a place where a queue may stand."""
+    if not starts or not len(changed := pa.concat_tables([gone, come])):
+        return set()
+    totals = results.totals_by_window(Period(min(starts), max(starts) + 1), "pieces")
+    parts = results.parts_of("pieces", [s for s in starts if s in totals and totals[s]["stands"]])
+    tables = [come.select(STAND_COLUMNS), *results.read_each(parts, columns=STAND_COLUMNS)]
+    return touched_windows(possible_queues(pa.concat_tables(tables)), changed) & set(starts)
 
 
 def _mark_replaced(
@@ -185,7 +201,7 @@ def _follow(
     results.add(tx, drafts, changes)
     to_load = {}
     for start, change in changes.items():
-        if speeds.counters[start][1] == change.after:
+        if speeds.counters[start][1] == change.after and start not in speeds.with_queues:
             results.advance(tx, "measured", start, change.counter)
             segments = speeds.segments.get(start, ())
             to_load[start] = Change(change.after, change.counter, change.vehicles, segments)

@@ -21,7 +21,7 @@ from roadlake.roads.postgis.loads import Loads
 from roadlake.roads.products import products_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
-from roadlake.roads.speeds import SPEEDS, add_up, measure_speeds
+from roadlake.roads.speeds import measure_in_parts, measure_speeds
 from roadlake.roads.stages import STAGES, Stage
 from roadlake.roads.windows import put_off, redo_windows
 from roadlake.settings.matching import MatchingSettings
@@ -111,9 +111,11 @@ class Pipeline:
         results, failures = Results(self.sets.lake, result_set), Failures()
 
         def measure(portion: Counters) -> None:
-            speeds = SPEEDS.empty_table()
-            for pieces in results.read_each(results.parts_of("pieces", portion)):
-                speeds = add_up([speeds, measure_speeds(pieces)])
+            parts = results.parts_of("pieces", portion)
+            if len(parts) == 1:
+                speeds = measure_speeds(results.read(parts[0]))
+            else:
+                speeds = measure_in_parts(partial(results.read_each, parts, None))
             results.store("measured", portion, [products_of(speeds=speeds)])
             log.info("Measured %d speeds in %d windows", len(speeds), len(portion))
 

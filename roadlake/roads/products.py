@@ -13,9 +13,13 @@ _IMPLAUSIBLE_KMH = 160
 def product_of(kind: str, table: pa.Table) -> Product:
     if kind == "pieces":
         confident_m = pc.multiply(table["distance_m"], table["confidence"])
-        return Product(table, {"distance_m": table["distance_m"], "confident_m": confident_m})
+        amounts = {"distance_m": table["distance_m"], "confident_m": confident_m}
+        return Product(table, amounts | {"stands": pc.list_value_length(table["stands"])})
     if kind == "fixes":
-        return Product(table, {"matched": table["reason"].is_null(), "failed": is_failed(table)})
+        amounts = {
+            reason: _has(table, reason) for reason in (FAILED_REASON, "off_road", "outside_map")
+        }
+        return Product(table, amounts | {"matched": table["reason"].is_null()})
     amounts = {
         "measured_m": table["distance_m"],
         "measured_s": table["duration_s"],
@@ -31,4 +35,8 @@ def products_of(matches: Matches | None = None, **tables: pa.Table) -> Products:
 
 
 def is_failed(fixes: pa.Table) -> pa.ChunkedArray:
-    return pc.equal(fixes["reason"], FAILED_REASON).fill_null(False)
+    return _has(fixes, FAILED_REASON)
+
+
+def _has(fixes: pa.Table, reason: str) -> pa.ChunkedArray:
+    return pc.equal(fixes["reason"], reason).fill_null(False)

@@ -23,6 +23,7 @@ from roadlake.base.parquet import (
 )
 from roadlake.lake.files import Lake, Written, new_slot
 from roadlake.maps.runs import run_starts
+from roadlake.matching.tables import PIECES
 
 #: From one row of a file up to another.
 Range = Sequence[int]
@@ -119,12 +120,22 @@ def read_rows(
     """The current rows, and their numbers in the file."""
     with lake.opening(part.path) as file:
         table, numbers = read_parquet(file, lambda name: not columns or name in columns, among)
+    if part.path.split("/")[-3] == "pieces":
+        table = _with_newer_lists(table, columns or PIECES.names)
     if part.rows == part.stored_rows:
         return table, numbers
     bounds = np.sort(np.array(part.replaced, np.int64), axis=None)
     is_current = np.searchsorted(bounds, numbers, "right") % 2 == 0
     is_current &= is_among(table, Among("window_start", part.starts))
     return table.filter(is_current), numbers[is_current]
+
+
+def _with_newer_lists(pieces: pa.Table, wanted: Sequence[str]) -> pa.Table:
+    """The first release stored no stands or disputes."""
+    for field in PIECES:
+        if field.name in wanted and field.name not in pieces.column_names:
+            pieces = pieces.append_column(field, pa.repeat(pa.scalar([], field.type), len(pieces)))
+    return pieces
 
 
 def day_in_path(path: str) -> int:

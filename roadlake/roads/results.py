@@ -131,9 +131,14 @@ class Results:
     def read(self, part: ResultFile, columns: Sequence[str] | None = None) -> pa.Table:
         return read_rows(self.lake, part, columns)[0]
 
-    def read_each(self, parts: list[ResultFile], among: Among | None = None) -> Iterator[pa.Table]:
+    def read_each(
+        self,
+        parts: list[ResultFile],
+        among: Among | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Iterator[pa.Table]:
         def read(part: ResultFile) -> pa.Table:
-            return read_rows(self.lake, part, among=among)[0]
+            return read_rows(self.lake, part, columns, among)[0]
 
         return in_parallel(read, parts, lambda part: _EXPANSION * part.size)
 

@@ -1,5 +1,7 @@
 """Add up matched pieces into distance and time per segment and window."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,11 +10,14 @@ from roadlake.base.fixes import UTC_TIME
 from roadlake.base.parquet import ranks_of
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
-from roadlake.maps.segments import SEGMENTS, describe_segments
+from roadlake.maps.segments import ABOUT_ROAD, SEGMENTS, describe_segments
+from roadlake.matching.tables import PIECES
+from roadlake.roads.queues import is_overtaken, places_of, possible_queues
 
 _SUMS = "distance_m", "duration_s", "traversals", "vehicles"
 # In a metre or a second. A piece holds none finer than these, but below half a metre or second.
 _STEPS = 2.0**24
+_SLOWEST_KMH = 0.1
 
 # Speed is distance over duration. All but `vehicles` can be summed over windows.
 SPEEDS = pa.schema(
@@ -26,6 +31,10 @@ SPEEDS = pa.schema(
         ("carried_over", pa.bool_()),  # from another map, after the fixes had expired
     ]
 )
+STAND_COLUMNS = ["window_start", "vehicle_id", "stands"]
+_NO_STANDS = PIECES.empty_table().select(STAND_COLUMNS)
+_TIMED = ["window_start", "vehicle_id", "segment"]
+_NO_TIMED = _NO_STANDS.select(_TIMED[:2]).append_column("segment", pa.array([], pa.int32()))
 #: As users read them.
 DESCRIBED = pa.schema(
     [
@@ -33,13 +42,62 @@ DESCRIBED = pa.schema(
         *map(SEGMENTS.field, ["way_id", "from_node", "to_node", "length_m"]),
         ("speed_kmh", pa.float64()),
         *map(SPEEDS.field, ["traversals", "vehicles", "distance_m", "duration_s", "carried_over"]),
-        *map(SEGMENTS.field, ["segment", "highway", "name", "geometry"]),
+        *ABOUT_ROAD,
     ]
 )
 
 
 def measure_speeds(pieces: pa.Table) -> pa.Table:
     """One row for each window and segment in which a vehicle was timed, sorted by both."""
+    return measure_in_parts(lambda _: [pieces])
+
+
+def measure_in_parts(read: Callable[[list[str] | None], Iterable[pa.Table]]) -> pa.Table:
+    """`read` gives the wanted columns, or all, of parts that each have other vehicles."""
+    stands = possible_queues(pa.concat_tables([_NO_STANDS, *map(_standing, read(STAND_COLUMNS))]))
+    speeds, overtaken, timed = SPEEDS.empty_table(), np.zeros(len(stands), bool), [_NO_TIMED]
+    for pieces in read(None):
+        speeds = add_up([speeds, moving_speeds(pieces)])
+        if len(stands):
+            overtaken |= is_overtaken(stands, pieces)
+            timed.append(_timed_beside(stands, pieces))
+    if not len(stands := stands.filter(~overtaken)):
+        return speeds
+    return add_up([speeds, _queue_speeds(stands, pa.concat_tables(timed))])
+
+
+def _standing(pieces: pa.Table) -> pa.Table:
+    return pieces.select(STAND_COLUMNS).filter(
+        pc.greater(pc.list_value_length(pieces["stands"]), 0)
+    )
+
+
+def _timed_beside(stands: pa.Table, pieces: pa.Table) -> pa.Table:
+    """Where the vehicles of these stands are counted already."""
+    pieces = pieces.filter(pc.is_in(pieces["vehicle_id"], stands["vehicle_id"]))
+    rows = pieces.select(_TIMED[:2]).take(pc.list_parent_indices(pieces["segments"]))
+    rows = rows.append_column("segment", pc.list_flatten(pieces["segments"]))
+    return rows.filter(pc.greater(pc.list_flatten(pieces["measured_s"]), 0))
+
+
+def _queue_speeds(stands: pa.Table, timed: pa.Table) -> pa.Table:
+    new = stands.group_by(_TIMED).aggregate([])
+    new_places = np.sort(places_of(new.join(timed, _TIMED, join_type="left anti")))
+    places = places_of(stands)
+    first = np.flatnonzero(run_starts(places))
+    columns = [
+        stands["window_start"].take(first),
+        stands["segment"].take(first),
+        *(np.add.reduceat(_in_steps(stands[name].to_numpy()), first) for name in _SUMS[:2]),
+        np.zeros(len(first), np.int32),
+        np.bincount(np.searchsorted(places[first], new_places), minlength=len(first)),
+        np.zeros(len(first), bool),
+    ]
+    return pa.table(columns, schema=SPEEDS)
+
+
+def moving_speeds(pieces: pa.Table) -> pa.Table:
+    """Without queues, so each vehicle's part is its own."""
     piece = pc.list_parent_indices(pieces["segments"]).to_numpy()
     begins_here = ~(run_starts(piece) & pieces["continues"].to_numpy()[piece])
     segment, distance_m, duration_s = (
@@ -89,7 +147,9 @@ def describe_speeds(graph: RoadGraph, speeds: pa.Table) -> pa.Table:
     segments, places = np.unique(speeds["segment"].to_numpy(), return_inverse=True)
     roads = describe_segments(graph, segments).take(places)
     columns = {name: table[name] for table in (roads, speeds) for name in table.column_names}
-    return pa.table(columns | {"speed_kmh": pc.round(speed_kmh(speeds), 2)}, schema=DESCRIBED)
+    # The first release stored standstills with no distance.
+    kmh = pc.max_element_wise(pc.round(speed_kmh(speeds), 2), _SLOWEST_KMH)
+    return pa.table(columns | {"speed_kmh": kmh}, schema=DESCRIBED)
 
 
 def speed_kmh(speeds: pa.Table) -> pa.ChunkedArray:

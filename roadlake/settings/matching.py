@@ -9,7 +9,7 @@ from pydantic import SecretStr, field_validator, model_validator
 from roadlake.settings.base import Duration, Section
 
 # Raise it with every change that alters results: stored matches then belong to an older set.
-MATCHER_VERSION = 1
+MATCHER_VERSION = 2
 
 URL_RULE = "must be like http://127.0.0.1:5000, with any / ? # @ of a password percent-encoded"
 

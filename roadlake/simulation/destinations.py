@@ -19,14 +19,16 @@ class Destinations:
         self._graph, self._rng = graph, rng
         self._part = strong_components(graph)
         source = np.repeat(self._part, np.diff(graph.segment_first_turn))
-        on_circuit = np.isin(self._part, source[source == self._part[graph.turn_segment]])
+        comes_back = graph.turn_is_legal & (source == self._part[graph.turn_segment])
+        on_circuit = np.isin(self._part, source[comes_back]) & graph.segment_is_open
         if not on_circuit.any():
             raise InputError(
                 "No vehicle can keep driving on this map: every road leads one way to a dead end.\n"
                 "Use a map with a two-way road or a circuit."
             )
         size_m = np.bincount(self._part, graph.segment_length_m * on_circuit)
-        usable = np.flatnonzero(size_m[self._part] >= _SMALLEST_PART_OF_LARGEST * size_m.max())
+        is_large = size_m[self._part] >= _SMALLEST_PART_OF_LARGEST * size_m.max()
+        usable = np.flatnonzero(is_large & on_circuit)
         self._segments = usable[np.argsort(self._part[usable], kind="stable")]
         self._sorted_parts = self._part[self._segments]
         self._appeal_before = np.append(0, np.cumsum(_appeal(graph)[self._segments]))

@@ -12,6 +12,8 @@ from roadlake.base.fixes import FIXES, UTC_TIME
 from roadlake.errors import InputError
 from roadlake.maps.graph import RoadGraph
 from roadlake.simulation.journeys import Jam, Traffic, driven_share
+from roadlake.simulation.rough_roads import RoughRoads
+from roadlake.simulation.rough_trackers import RoughTrackers
 from roadlake.simulation.trackers import REPORT, Trackers
 
 TRUTH = pa.schema(
@@ -26,6 +28,9 @@ TRUTH = pa.schema(
         ("distance_m", pa.float64()),
         # The true speed is distance_m / (left - entered - parked_s). Waits at lights count.
         ("parked_s", pa.float64()),
+        # Between these it stood, parked or not. It drove the rest at one speed.
+        ("stopped", UTC_TIME),
+        ("resumed", UTC_TIME),
     ]
 )
 
@@ -45,7 +50,8 @@ class Fleet:
     """The same arguments give the same fixes, however time is cut into calls of `advance`.
 
     `noise_m` is the standard deviation along each axis. The vehicles drive the same way
-    whatever `interval_s` and `noise_m` are.
+    whatever `interval_s` and `noise_m` are. A `rough` fleet breaks the map's rules, queues, leaves
+    the roads and has faulty trackers. Its truth lacks what was not driven on the map's roads.
     """
 
     def __init__(
@@ -57,6 +63,7 @@ class Fleet:
         noise_m: float = 5,
         seed: int = 0,
         jams: Sequence[Jam] = (),
+        rough: bool = False,
     ) -> None:
         _require("The number of vehicles", vehicles, 1, _MOST_VEHICLES)
         _require("The interval in seconds", interval_s, 0.1, 3600)
@@ -65,12 +72,16 @@ class Fleet:
         _require("The seed", seed, 0, 2**64 - 1)
         self._graph = graph
         self._now_ms = _epoch_ms(start)
-        traffic_rng, tracker_rng = np.random.default_rng(seed).spawn(2)
-        self._traffic = Traffic(graph, self._now_ms, vehicles, traffic_rng, jams)
+        traffic_rng, tracker_rng, *rough_rngs = np.random.default_rng(seed).spawn(4)
+        interval_ms = round(interval_s * 1000)
+        roads = RoughRoads(graph, rough_rngs[0]) if rough else None
+        faults = RoughTrackers(vehicles, interval_ms, rough_rngs[1]) if rough else None
+        self._traffic = Traffic(graph, self._now_ms, vehicles, traffic_rng, jams, roads)
         self._trackers = Trackers(
-            graph, self._now_ms, vehicles, round(interval_s * 1000), noise_m, tracker_rng
+            graph, self._now_ms, vehicles, interval_ms, noise_m, tracker_rng, faults
         )
-        self._vehicle_ids = pa.array([f"van-{number:05}" for number in range(1, vehicles + 1)])
+        numbers = faults.ids.tolist() if faults else range(vehicles)
+        self._vehicle_ids = pa.array([f"van-{number + 1:05}" for number in numbers])
         self._unsent = np.empty(0, REPORT)
         self._finished = False
 
@@ -112,6 +123,7 @@ class Fleet:
         return pa.table([columns.get(name, unreported) for name in FIXES.names], schema=FIXES)
 
     def _truth(self, traversals: np.ndarray) -> pa.Table:
+        traversals = traversals[~traversals["is_astray"]]
         graph, segments = self._graph, traversals["segment"]
         left_ms = np.minimum(traversals["left"], self._now_ms)
         stopped_ms = traversals["stopped"]
@@ -126,6 +138,8 @@ class Fleet:
             left_ms,
             graph.segment_length_m[segments] * driven_share(traversals, left_ms),
             traversals["parks"] * stood_ms / 1000,
+            np.minimum(stopped_ms, left_ms),
+            np.minimum(traversals["resumed"], left_ms),
         ]
         return pa.table(columns, schema=TRUTH)
 

@@ -11,6 +11,7 @@ from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds
 from roadlake.simulation.destinations import Destinations, roads_of_class
+from roadlake.simulation.rough_roads import RoughRoads
 from roadlake.simulation.routing import Router
 
 # A vehicle crosses a segment at one speed, with at most one stop. Times are epoch milliseconds.
@@ -23,6 +24,13 @@ TRAVERSAL = np.dtype(
         ("resumed", np.int64),
         ("left", np.int64),
         ("parks", np.bool_),
+        # The rest is for `rough_roads`. A vehicle that is astray drives beside its segment.
+        ("is_astray", np.bool_),
+        ("is_in_garage", np.bool_),
+        ("aside_m", np.complex64),
+        ("astray_since_m", np.float32),
+        ("astray_until_m", np.float32),
+        ("yard_m", np.complex64),
     ],
     align=True,
 )
@@ -54,11 +62,13 @@ class Traffic:
         vehicles: int,
         rng: np.random.Generator,
         jams: Sequence[Jam] = (),
+        rough: RoughRoads | None = None,
     ) -> None:
-        self._graph, self._rng, self._jams = graph, rng, jams
+        self._graph, self._rng, self._jams, self._rough = graph, rng, jams, rough
         self._destinations = Destinations(graph, rng)
         self._free_mps = graph.segment_speed_mps * rng.uniform(0.75, 0.95, graph.segment_count)
-        self._router = Router(graph, self._free_mps)
+        turn_is_taken = rough.turn_is_taken if rough else graph.turn_is_legal
+        self._router = Router(graph, self._free_mps, turn_is_taken)
         main = roads_of_class(graph, "motorway", "trunk", "primary", "secondary", "tertiary")
         self._rush_delay = np.where(main[graph.segment_road], 1.0, 0.25)
         self._rush_delay *= rng.lognormal(-0.3, 0.5, graph.segment_count)
@@ -111,6 +121,16 @@ class Traffic:
             delay = np.maximum(delay, crawl * (during & np.isin(segments, jam.segments)))
         moving_ms = np.ceil(free_ms * delay * self._rng.lognormal(0, 0.08, len(trips)))
         stop_m, standing_ms = self._stops(trips, length_m, solar_ms)
+        if self._rough:
+            self._rough.lead_astray(trips, bounds, moving_ms)
+            standing_ms *= ~trips["is_astray"]
+            due_ms = starts_ms(moving_ms + standing_ms) + moving_ms * stop_m / length_m
+            queue_ms = self._rough.queue_ms(segments, np.floor(due_ms))
+            queue_ms *= ~(trips["parks"] | trips["is_astray"])
+            # Only a trip's first queue, since the vehicle is then late for all others.
+            earlier: np.ndarray = np.cumsum(queue_ms > 0) - (queue_ms > 0)
+            is_first = earlier == np.repeat(earlier[bounds[:-1]], sizes)
+            standing_ms = np.maximum(standing_ms, queue_ms * is_first)
 
         trips["entered"] = starts_ms(moving_ms + standing_ms)
         trips["stopped"] = trips["entered"] + np.floor(moving_ms * stop_m / length_m)
@@ -142,11 +162,11 @@ def busiest_stretch(graph: RoadGraph, driven: np.ndarray, length_m: float = 700)
     stretch = [np.bincount(driven, minlength=1).argmax()]
     while graph.segment_length_m[stretch].sum() < length_m:
         turns = np.arange(*graph.segment_first_turn[stretch[-1] : stretch[-1] + 2])
-        turns = turns[graph.turn_angle_deg[turns] < 60]
+        turns = turns[graph.turn_is_legal[turns] & (graph.turn_angle_deg[turns] < 60)]
         if not len(turns):
             break
         stretch.append(graph.turn_segment[turns[graph.turn_angle_deg[turns].argmin()]])
-    return np.array(stretch)
+    return graph.originals(np.array(stretch))
 
 
 def driven_share(traversals: np.ndarray, at_ms: np.ndarray | int) -> np.ndarray:
@@ -167,8 +187,11 @@ def rush(solar_ms: np.ndarray) -> np.ndarray:
 def ends_at_light(graph: RoadGraph) -> np.ndarray:
     """The graph knows no signals, so lights stand wherever main town roads cross or meet."""
     main = roads_of_class(graph, "primary", "secondary", "tertiary")
+    main &= graph.segment_is_open[graph.road_first_segment[:-1]]
     ends = graph.point_node[graph.segment_to_point]
-    nodes, approaches = np.unique(ends[main[graph.segment_road]], return_counts=True)
+    nodes, approaches = np.unique(
+        ends[main[graph.segment_road] & graph.segment_is_open], return_counts=True
+    )
     road_ends = [graph.road_first_point[:-1][main], graph.road_first_point[1:][main] - 1]
     joints, arms = np.unique(graph.point_node[np.concatenate(road_ends)], return_counts=True)
     # Three arms alone could be a slip road or the entry to a roundabout.

@@ -1,4 +1,4 @@
-"""Find quick, legal routes between segments of a road graph."""
+"""Find quick routes between segments of a road graph."""
 
 import heapq
 
@@ -16,7 +16,7 @@ _RESTRICTED_ROAD_RELUCTANCE = 4.0
 class Router:
     """An A* search over turns. Like a driver, it may miss a faster road that lies far aside."""
 
-    def __init__(self, graph: RoadGraph, speed_mps: np.ndarray) -> None:
+    def __init__(self, graph: RoadGraph, speed_mps: np.ndarray, turn_is_taken: np.ndarray) -> None:
         restricted = graph.road_restricted[graph.segment_road]
         drive_s = graph.segment_length_m / speed_mps
         drive_s *= np.where(restricted, _RESTRICTED_ROAD_RELUCTANCE, 1)
@@ -24,13 +24,16 @@ class Router:
         turn_s = np.where(
             angle_deg == 180, _U_TURN_RELUCTANCE_S, angle_deg / 90 * _RIGHT_ANGLE_TURN_S
         )
+        turn_s[~turn_is_taken] = np.inf
+        self._graph = graph
         self._network = (
             graph.segment_first_turn,
             graph.turn_segment,
             turn_s + drive_s[graph.turn_segment],
             # Scaled so that the straight line between two ends estimates the seconds between them.
             # The mean speed, not the top one, keeps the search narrow.
-            graph.point_xyz_cm[graph.segment_to_point] / (100 * speed_mps.mean()),
+            graph.point_xyz_cm[graph.segment_to_point]
+            / (100 * speed_mps[graph.segment_is_open].mean()),
         )
         # Kept between searches, so that one costs what it explores and not the size of the map.
         self._best_s = np.full(graph.segment_count, np.inf)
@@ -40,12 +43,18 @@ class Router:
     def route(self, origin: int, destination: int) -> np.ndarray:
         """The segments after `origin`, up to `destination`. Empty if there is no way."""
         scratch = (self._best_s, self._previous, self._touched)
-        return _search(*self._network, *scratch, origin, destination)
+        return self._graph.originals(_search(*self._network, *scratch, origin, destination))
 
 
 def strong_components(graph: RoadGraph) -> np.ndarray:
     """Label segments so that two have one label when each can be reached from the other."""
-    return _tarjan(graph.segment_first_turn, graph.turn_segment)
+    source = np.repeat(
+        np.arange(graph.segment_count, dtype=np.int32), np.diff(graph.segment_first_turn)
+    )
+    # A forbidden turn leads nowhere new.
+    return _tarjan(
+        graph.segment_first_turn, np.where(graph.turn_is_legal, graph.turn_segment, source)
+    )
 
 
 @njit(cache=True)

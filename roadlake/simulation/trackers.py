@@ -7,6 +7,8 @@ import numpy as np
 from roadlake.maps.earth import heading_vectors, to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.simulation.journeys import driven_share
+from roadlake.simulation.rough_roads import offsets_m
+from roadlake.simulation.rough_trackers import RoughTrackers
 
 REPORT = np.dtype(
     [
@@ -35,8 +37,9 @@ class Trackers:
         interval_ms: int,
         noise_m: float,
         rng: np.random.Generator,
+        rough: RoughTrackers | None = None,
     ) -> None:
-        self._graph, self._rng = graph, rng
+        self._graph, self._rng, self._rough = graph, rng, rough
         self._interval_ms, self._noise_m = interval_ms, noise_m
         self._ticks = math.ceil(_BATCH_MS / interval_ms)
         # Each tracker keeps its own beat, on whole seconds of the clock where the interval allows.
@@ -65,9 +68,19 @@ class Trackers:
         now = planned.take(
             np.searchsorted(ends_ms, reports["vehicle"] * span_ms + since_ms, "right")
         )
-        xyz_m = self._positions(now["segment"], driven_share(now, reports["timestamp"]))
-        reports["lon"], reports["lat"] = np.round(to_lon_lat(_moved(xyz_m, self._errors_m())), 6)
-        reports["sent"] = reports["timestamp"]
+        at_ms = reports["sent"] = reports["timestamp"].copy()
+        share, errors_m = driven_share(now, at_ms), self._errors_m()
+        if self._rough:
+            length_m = self._graph.segment_length_m[now["segment"]]
+            in_garage = now["is_in_garage"] & (now["stopped"] < at_ms) & (at_ms < now["resumed"])
+            aside_m = offsets_m(now, share * length_m, (1 - share) * length_m, at_ms)
+            aside_m += self._rough.errors_m(in_garage)
+            errors_m += np.column_stack([aside_m.real, aside_m.imag])
+        xyz_m = _moved(self._positions(now["segment"], share), errors_m)
+        reports["lon"], reports["lat"] = np.round(to_lon_lat(xyz_m), 6)
+        if self._rough:
+            in_tunnel = self._graph.road_tunnel[self._graph.segment_road[now["segment"]]]
+            self._rough.freeze(*(each.reshape(-1, self._ticks) for each in (reports, in_tunnel)))
         late = np.flatnonzero(self._rng.random(len(reports)) < _LATE_SHARE)
         delay_ms = self._rng.exponential(_TYPICAL_DELAY_MS, len(late))
         reports["sent"][late] += np.minimum(delay_ms, _LONGEST_DELAY_MS).astype(np.int64)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from roadlake.base.clock import MINUTE_MS
 from roadlake.base.fixes import UTC_TIME
-from roadlake.maps.segments import SEGMENTS, describe_segments
+from roadlake.maps.segments import ABOUT_ROAD, SEGMENTS, describe_segments
 from roadlake.traffic.borrowing import trust
 from roadlake.traffic.profile import Profile
 from roadlake.traffic.week import slots_of
@@ -40,7 +40,7 @@ TRAFFIC = pa.schema(
         VALUES.field("time"),
         *map(SEGMENTS.field, ["way_id", "from_node", "to_node", "length_m"]),
         *list(VALUES)[2:],
-        *map(SEGMENTS.field, ["segment", "highway", "name", "geometry"]),
+        *ABOUT_ROAD,
     ]
 )
 

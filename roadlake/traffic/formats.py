@@ -12,6 +12,7 @@ from roadlake.archive.export import CsvWriter, table_writer, write_json_list
 from roadlake.archive.rows import Rows
 from roadlake.codecs.ukis_geometry import geo_metadata
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import OPEN
 from roadlake.maps.runs import expand_runs, run_bounds
 from roadlake.maps.segments import segment_points
 from roadlake.roads.base_maps import Maps
@@ -28,6 +29,7 @@ FILE_NAMES: dict[Format, str] = {
 _MEASURED_COLUMNS = [
     *("window_start", "way_id", "from_node", "to_node"),
     *("length_m", "speed_kmh", "traversals", "vehicles"),
+    *("distance_m", "duration_s", "speed_limit_kmh", "forbidden"),
 ]
 _SEGMENTS_AT_ONCE = 200_000
 
@@ -41,9 +43,7 @@ def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> 
         for table in rows:
             writer.write(table)
     elif file_format == "geojson":
-        out.write(f'{{"type": "FeatureCollection", "map": "{map_id}", "features": '.encode())
-        write_json_list((_features(table) for table in rows if len(table)), out)
-        out.write(b"}\n")
+        write_geojson(rows, map_id, out)
     elif file_format == "geoparquet":
         schema = schema.with_metadata(
             schema.metadata | {b"geo": geo_metadata("geometry", "LineString")}
@@ -55,6 +55,13 @@ def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> 
         graph = maps.graph(map_id)
         for table in _means(graph, rows) if is_measured else rows:
             _write_node_pairs(graph, table, out)
+
+
+def write_geojson(tables: Iterable[pa.Table], map_id: str, out: BinaryIO) -> None:
+    """Of rows whose `geometry` is a line."""
+    out.write(f'{{"type": "FeatureCollection", "map": "{map_id}", "features": '.encode())
+    write_json_list((_features(table) for table in tables if len(table)), out)
+    out.write(b"}\n")
 
 
 def _features(table: pa.Table) -> pa.Table:
@@ -85,6 +92,7 @@ def _means(graph: RoadGraph, windows: Iterable[pa.Table]) -> Iterable[pa.Table]:
 
 
 def _write_node_pairs(graph: RoadGraph, speeds: pa.Table, out: BinaryIO) -> None:
+    speeds = speeds.filter(graph.segment_rule[speeds["segment"].to_numpy()] == OPEN)
     points, bounds = segment_points(graph, speeds["segment"].to_numpy())
     row, step = expand_runs(np.diff(bounds) - 1)
     nodes, first = graph.point_node[points], bounds[row] + step

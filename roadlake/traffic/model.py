@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from roadlake.base.clock import Period
 from roadlake.base.parquet import Among
 from roadlake.maps.graph import RoadGraph
-from roadlake.maps.segments import SEGMENTS, describe_segments
+from roadlake.maps.segments import ABOUT_ROAD, SEGMENTS, describe_segments
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
 from roadlake.roads.speeds import SPEEDS
@@ -28,7 +28,7 @@ PROFILES = pa.schema(
         ("typical_kmh", pa.list_(pa.float32(), SLOTS)),
         ("slot_traversals", pa.list_(pa.int32(), SLOTS)),
         ("timezone", pa.string()),
-        *map(SEGMENTS.field, ["segment", "highway", "name", "geometry"]),
+        *ABOUT_ROAD,
     ]
 )
 

@@ -44,6 +44,11 @@ _PACE_DOUBT_PASSES = 1.0
 _SLOT_DOUBT_PASSES = 30.0
 _FREE_FLOW_DOUBT_PASSES = 5.0
 
+# The roads count as empty in the quickest slots that hold this share of the driving.
+_QUIET_SHARE = 0.2
+# A road may be jammed just then, so its free flow is at least this much of its 85th percentile.
+_LEAST_OF_P85 = 0.75
+
 _SLOTS_CACHED = 32
 _ALL = slice(None)
 
@@ -132,7 +137,7 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
         for cells in _cells(graph, tallies):
             yield cells._replace(segment=np.searchsorted(driven, cells.segment))
 
-    passes, taken_s, usual_passes = np.zeros((3, len(driven)))
+    passes, taken_s, usual_passes, quiet_passes, quiet_s = np.zeros((5, len(driven)))
     for cells in each_cells():
         np.add.at(passes, cells.segment, cells.passes)
         np.add.at(taken_s, cells.segment, cells.taken_s)
@@ -146,6 +151,7 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
         np.add.at(class_taken_s, places, cells.taken_s)
         np.add.at(class_expected_s, places, cells.passes * pass_s[cells.segment])
     rhythm = _rhythm(*(s.sum(axis=0, keepdims=True) for s in (class_taken_s, class_expected_s)))
+    is_quiet = _quiet_slots(rhythm[0], class_expected_s.sum(axis=0))
     rhythm = rhythm * _rhythm(class_taken_s, class_expected_s * rhythm)
 
     # A segment that was driven only in the rush hour is not that slow all day.
@@ -153,15 +159,28 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
         np.add.at(
             usual_passes, cells.segment, cells.passes * rhythm[kind[cells.segment], cells.slot]
         )
+        np.add.at(quiet_passes, cells.segment, cells.passes * is_quiet[cells.slot])
+        np.add.at(quiet_s, cells.segment, cells.taken_s * is_quiet[cells.slot])
     pass_s = similar_s * trust(usual_passes, taken_s, similar_s, _PACE_DOUBT_PASSES)[0]
 
+    empty_s = pass_s * rhythm[:, is_quiet].mean(axis=1)[kind]
+    empty_s *= trust(quiet_passes, quiet_s, empty_s, _FREE_FLOW_DOUBT_PASSES)[0]
     p85_kmh, default_kmh = spread["p85_kmh"].to_numpy(), 3.6 * graph.segment_speed_mps[driven]
-    free_flow = _by_class(kind, kinds, passes * p85_kmh, passes * default_kmh)
+    usual_p85 = _by_class(kind, kinds, passes * p85_kmh, passes * default_kmh)
     own = passes / (passes + _FREE_FLOW_DOUBT_PASSES)
-    free_kmh = own * p85_kmh + (1 - own) * default_kmh * free_flow[kind]
-    free_kmh = np.maximum(free_kmh, 3.6 * graph.segment_length_m[driven] / pass_s)
+    p85_kmh = own * p85_kmh + (1 - own) * default_kmh * usual_p85[kind]
+    free_kmh = 3.6 * graph.segment_length_m[driven] / np.minimum(empty_s, pass_s)
+    free_kmh = np.maximum(free_kmh, _LEAST_OF_P85 * p85_kmh)
+    free_flow = 1 / (pace * np.minimum(rhythm[:, is_quiet].mean(axis=1), 1))
     table = pa.table([*spread.columns, pass_s, free_kmh], DRIVEN.names).cast(DRIVEN)
     return _with_classes(table, zone, pace, free_flow, rhythm)
+
+
+def _quiet_slots(rhythm: np.ndarray, driven_s: np.ndarray) -> np.ndarray:
+    order = np.argsort(rhythm, kind="stable")
+    is_quiet = np.zeros(SLOTS, bool)
+    is_quiet[order] = np.cumsum(driven_s[order]) - driven_s[order] <= _QUIET_SHARE * driven_s.sum()
+    return is_quiet & (driven_s > 0) if driven_s.any() else is_quiet
 
 
 def _by_class(kind: np.ndarray, kinds: int, found: np.ndarray, default: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.speeds import DESCRIBED, describe_speeds
 from roadlake.traffic.forecast import TRAFFIC
 from roadlake.traffic.model import PROFILES, TrafficModel
-from roadlake.traffic.selection import segments_in
+from roadlake.traffic.selection import in_use, segments_in
 
 _ROWS_AT_ONCE = 200_000
 _YEAR_3000_MS = 32_503_680_000_000
@@ -62,7 +62,8 @@ class RoadSpeeds:
             raise InputError(f"The time {time} is not between the years 1970 and 2999.")
         model = self.model(result_set or self.sets.require_active())
         (traffic,) = model.forecasts([time_ms], min_vehicles)
-        wanted = np.flatnonzero(segments_in(model.graph, area) & (traffic.vehicles >= min_vehicles))
+        is_wanted = segments_in(model.graph, area) & in_use(model.graph, traffic.vehicles)
+        wanted = np.flatnonzero(is_wanted & (traffic.vehicles >= min_vehicles))
 
         def tables() -> Iterator[pa.Table]:
             for first in range(0, len(wanted), _ROWS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""Choose segments by where they lie."""
+"""Choose segments by where they lie, and by whether they are in use."""
 
 import numpy as np
 import shapely
@@ -24,3 +24,8 @@ def segments_in(graph: RoadGraph, area: shapely.Geometry | None) -> np.ndarray:
         shapely.prepare(area)
         inside[inside] = shapely.intersects(area, lines)
     return inside
+
+
+def in_use(graph: RoadGraph, vehicles: np.ndarray) -> np.ndarray:
+    """True for each segment that the map allows, or that vehicles drive all the same."""
+    return graph.segment_is_open | (vehicles > 0)

@@ -55,7 +55,10 @@ def changes(project: OpenProject) -> dict[str, Any]:
 def change_tile(project: OpenProject, old: str, new: str, z: Zoom, x: Index, y: Index) -> Response:
     """A vector tile of the new map's roads, and of the old map's where they differ."""
     diff = _diff(project.maps, project.maps.find(old).id, project.maps.find(new).id)
-    before, after = (shapes_of(graph).in_tile(z, x, y) for graph in (diff.old, diff.new))
+    before, after = (
+        shapes_of(graph).in_tile(z, x, y).among(graph, graph.segment_is_open)
+        for graph in (diff.old, diff.new)
+    )
     old_status = diff.old_status
     (differing,) = (old_status[diff.old.road_first_segment[before.road]] != UNCHANGED).nonzero()
     return as_tile(

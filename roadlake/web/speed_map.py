@@ -15,6 +15,7 @@ from roadlake.project import Project
 from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile
+from roadlake.traffic.selection import in_use
 from roadlake.traffic.stored import profile_id
 from roadlake.traffic.timeline import quarters
 from roadlake.traffic.week import SLOT_MS, slots_of, zone_of
@@ -71,7 +72,7 @@ def speed_tile(project: OpenProject, z: Zoom, x: Index, y: Index, time: Time) ->
     """A vector tile of roads, grouped by their speed against free flow."""
     traffic = _forecast(project, _model(project), time)
     graph = traffic.profile.graph
-    lines = shapes_of(graph).in_tile(z, x, y)
+    lines = shapes_of(graph).in_tile(z, x, y).among(graph, in_use(graph, traffic.vehicles))
     return as_tile(speed_layer(lines, traffic), name_layer(graph, lines, z))
 
 
@@ -84,7 +85,8 @@ def nearest(
 ) -> dict[str, int | None]:
     """The directed segment under a click, if there is one."""
     reach = _CLICK_PIXELS / _TILE_PIXELS / 2 ** max(zoom, 8)
-    return {"segment": shapes_of(_model(project).graph).nearest_segment(lon, lat, reach)}
+    profile = _model(project).profile()
+    return {"segment": shapes_of(profile.graph).nearest_segment(lon, lat, reach, profile.vehicles)}
 
 
 @router.get("/segments/{segment}")
@@ -98,9 +100,10 @@ def road(project: OpenProject, segment: int, time: Time, until: Time) -> dict[st
     starts = np.arange(until - DAY_MS, until, SLOT_MS) // SLOT_MS * SLOT_MS
     (week_kmh,), _ = traffic.profile.weeks(np.array([segment]))
     typical_kmh = week_kmh[slots_of(starts, traffic.profile.zone)].round(1)
+    opposite = int(model.graph.segment_opposite[segment])
     return described | {
         "geometry": shapely.from_wkb(described["geometry"]).__geo_interface__,
-        "opposite": int(model.graph.segment_opposite[segment]),
+        "opposite": opposite if in_use(model.graph, traffic.vehicles)[opposite] else -1,
         "typical": list(zip(starts.tolist(), typical_kmh.tolist(), strict=True)),
         "measured": _measured(model, segment, Period(int(starts[0]), until)),
     }

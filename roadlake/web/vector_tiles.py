@@ -13,11 +13,13 @@ import shapely
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
+from roadlake.traffic.selection import in_use
 
 EXTENT = 4096
 _MARGIN = 128
 _TOLERANCE = 2  # A quarter of a pixel.
 _MOST_ROADS = 60_000
+_DRIVEN_BONUS = 0.3  # of a click's reach
 _TILES_CACHED = 128
 _MOVE_TO, _LINE_TO, _LINESTRING = 1, 2, 2
 
@@ -32,6 +34,12 @@ class RoadLines(NamedTuple):
     def take(self, lines: np.ndarray) -> "RoadLines":
         points, bounds = walk(self.bounds[lines], self.bounds[lines + 1] - 1)
         return RoadLines(self.road[lines], bounds, self.xy[points])
+
+    def among(self, graph: RoadGraph, segments: np.ndarray) -> "RoadLines":
+        """Those of roads with a flagged segment."""
+        along = graph.road_first_segment[self.road]
+        against = graph.segment_opposite[along]
+        return self.take(np.flatnonzero(segments[along] | ((against >= 0) & segments[against])))
 
     def shapes(self) -> np.ndarray:
         if not len(self.road):
@@ -64,20 +72,25 @@ class RoadShapes:
         self._high[self._high[:, 0] - self._low[:, 0] > 0.5] = -1
         self.in_tile = lru_cache(_TILES_CACHED)(self._cut)
 
-    def nearest_segment(self, lon: float, lat: float, reach: float) -> int | None:
+    def nearest_segment(
+        self, lon: float, lat: float, reach: float, vehicles: np.ndarray
+    ) -> int | None:
         """Of a two-way road, the direction that has the place on its right, as it is drawn."""
+        shown = in_use(self.graph, vehicles)
         (place,) = to_mercator(np.array([lon]), np.array([lat]))
-        near = self._all.take(self._touching(place - reach, place + reach))
+        near = self._all.take(self._touching(place - reach, place + reach)).among(self.graph, shown)
         shapes, origin = near._replace(xy=(near.xy - place) / reach).shapes(), shapely.Point(0, 0)
         apart = shapely.distance(shapes, origin)
         if not len(apart) or apart.min() > 1:
             return None
+        # A driven road is drawn wider, and on top.
+        apart -= _DRIVEN_BONUS * np.isin(near.road, near.among(self.graph, vehicles > 0).road)
         line = shapes[apart.argmin()]
         segment = self.graph.road_first_segment[near.road[apart.argmin()]]
         along = line.project(origin)
         a, b = line.interpolate(max(along - 0.01, 0)), line.interpolate(along + 0.01)
         is_left, opposite = a.x * b.y < a.y * b.x, self.graph.segment_opposite[segment]
-        return int(opposite if is_left and opposite >= 0 else segment)
+        return int(opposite if is_left and opposite >= 0 and shown[opposite] else segment)
 
     def _touching(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.flatnonzero(((self._high >= low) & (self._low <= high)).all(axis=1))
@@ -89,8 +102,9 @@ class RoadShapes:
         # A road within one cell of the grid would be invisible, and leaves no gap.
         first, last = (np.floor(ends[roads] * scale / 4) for ends in (self._low, self._high))
         roads = roads[(first != last).any(axis=1)]
-        if len(roads) > _MOST_ROADS:  # Classes are numbered from the motorway down.
-            roads = roads[np.argsort(self.graph.road_highway[roads], kind="stable")[:_MOST_ROADS]]
+        if len(roads) > _MOST_ROADS:
+            speed_mps = self.graph.segment_speed_mps[self.graph.road_first_segment[roads]]
+            roads = roads[np.argsort(-speed_mps, kind="stable")[:_MOST_ROADS]]
         lines = self._all.take(roads)
         shapes = lines._replace(xy=lines.xy * scale - corner).shapes()
         bent = np.diff(lines.bounds) > 2

@@ -452,14 +452,15 @@ def test_ids_stay_those_that_catalogs_hold():
     assert (base_map.id, base_map.version_id(3)) == (6942565560117949416, 7521782748685596259)
 
 
-def test_the_format_of_a_base_map_stays_the_one_that_catalogs_hold(measured):
+def test_the_format_of_a_base_map_is_spelled_as_catalogs_hold_it(measured):
     with measured.lake.catalog.read() as tx:
         stored = tx.execute(herd_formats.select().filter_by(dataset="base_map")).one()
 
     assert stored.schema_hash == (
         "[('segment', 'int32'), ('way_id', 'int64'), ('from_node', 'int64'), "
         "('to_node', 'int64'), ('length_m', 'double'), ('highway', 'string'), "
-        "('name', 'string'), ('geometry', 'binary')]"
+        "('name', 'string'), ('geometry', 'binary'), ('speed_limit_kmh', 'double'), "
+        "('forbidden', 'string')]"
     )
 
 

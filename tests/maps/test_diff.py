@@ -34,7 +34,7 @@ def test_a_map_whose_ids_are_all_new_is_unchanged(town, town_graph, tmp_path):
 
     crosswalk = describe_crosswalk(diff).to_pandas()
     assert diff.kilometres["unchanged"] == sum(diff.kilometres.values()) > 100
-    assert len(crosswalk) == town_graph.segment_count
+    assert len(crosswalk) == town_graph.segment_is_open.sum()
     assert set(crosswalk["old_share"]) == set(crosswalk["new_share"]) == {1}
     assert (crosswalk["new_from_node"] == 50_000_000_000 - 3 * crosswalk["old_from_node"]).all()
 
@@ -48,6 +48,7 @@ def test_a_map_whose_ids_are_all_new_is_unchanged(town, town_graph, tmp_path):
         (street(oneway="yes"), km(unchanged=1, changed=1)),
         (street(maxspeed="70"), km(unchanged=1, changed=1)),
         (street(tunnel="yes"), km(unchanged=1, changed=1)),
+        (street(access="no"), km(unchanged=1, removed=1)),
         (street(y=100), km(unchanged=1, added=1, removed=1)),
     ],
 )

@@ -12,7 +12,7 @@ from roadlake.maps.area import parse_bbox
 from roadlake.maps.graph import graph_id
 from roadlake.maps.osm import read_osm
 from tests.support import needs
-from tests.support.roads import Roads, segment_names, street_grid
+from tests.support.roads import Roads, open_segments, segment_names, street_grid
 
 
 def as_pbf(source):
@@ -59,7 +59,7 @@ def test_ids_from_editors_and_very_large_ids_survive(node):
     roads.way((0, 0), (100, 0), oneway="yes")
     elements = [e.replace('"2"', f'"{node}"') for e in roads.elements()]
     graph = roads.graph(elements)
-    assert segment_names(graph) == [(1, node)]
+    assert open_segments(graph) == {(1, node)}
     assert graph.segment_length_m[0] == pytest.approx(100, abs=0.03)
 
 
@@ -67,7 +67,7 @@ def test_an_area_keeps_the_whole_ways_that_touch_it():
     roads = Roads(origin=(10, 50))
     roads.way((-5000, 0), (5000, 0), oneway="yes")
     roads.way((0, 5000), (100, 5000), oneway="yes")
-    assert segment_names(roads.graph(area=parse_bbox("9.99,49.99,10.01,50.01"))) == [(1, 2)]
+    assert open_segments(roads.graph(area=parse_bbox("9.99,49.99,10.01,50.01"))) == {(1, 2)}
     with pytest.raises(InputError, match="longitude before latitude"):
         roads.graph(area=parse_bbox("49.99,9.99,50.01,10.01"))
 
@@ -108,5 +108,6 @@ def test_a_real_unsorted_extract_has_the_roads_of_its_car_only_copy():
     whole, cars = (
         read_osm(needs.shared(f"data/osm/baltimore-{name}.osm.pbf")) for name in ("2015", "car")
     )
-    public = whole.point_node[~whole.road_restricted[whole.point_road]]
+    is_public = whole.segment_is_open[whole.road_first_segment[:-1]] & ~whole.road_restricted
+    public = whole.point_node[is_public[whole.point_road]]
     assert set(public) <= set(cars.point_node) <= set(whole.point_node)

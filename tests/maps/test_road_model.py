@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from roadlake.maps.segments import SEGMENTS, describe_segments
-from tests.support.roads import Roads, segment_names, turns
+from tests.support.roads import Roads, open_segments, segment_names, turns
 
 BOTH, FORWARD, BACKWARD, CLOSED = {(1, 2), (2, 1)}, {(1, 2)}, {(2, 1)}, set()
 WEST, CENTRE, EAST, NORTH = (-100, 0), (0, 0), (100, 0), (0, 100)
@@ -44,7 +44,7 @@ def one_way_tagged(tags):
     ],
 )
 def test_tags_decide_which_directions_cars_may_drive(tags, directions):
-    assert set(segment_names(one_way_tagged(tags))) - {(3, 4), (4, 3)} == directions
+    assert open_segments(one_way_tagged(tags)) - {(3, 4), (4, 3)} == directions
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,70 @@ def test_typical_speed_is_the_limit_or_else_that_of_the_class(tags, forward_kmh,
     assert (kmh[1, 2], kmh[2, 1]) == pytest.approx((forward_kmh, backward_kmh), abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("tags", "forbidden"),
+    [
+        ({"oneway": "-1"}, ["wrong_way", None]),
+        ({"access": "no", "oneway": "yes"}, ["closed_road"] * 2),
+        ({"highway": "construction", "construction": "trunk"}, ["closed_road"] * 2),
+        ({"highway": "track"}, ["closed_road"] * 2),
+        ({"highway": "", "route": "ferry"}, [None, None]),
+        ({"highway": "", "route": "ferry", "motor_vehicle": "no"}, []),
+        ({"highway": "construction", "construction": "cycleway"}, []),
+        ({"highway": "footway"}, []),
+    ],
+)
+def test_what_a_car_could_drive_but_may_not_is_kept_and_named(tags, forbidden):
+    graph = one_way_tagged(tags)
+    rows = describe_segments(graph, np.arange(graph.segment_count)).sort_by("from_node")
+    assert [row["forbidden"] for row in rows.to_pylist() if row["way_id"] == 1] == forbidden
+
+
+def test_only_a_tagged_limit_is_a_speed_limit():
+    graph = one_way_tagged({"maxspeed": "25 mph", "maxspeed:backward": "none"})
+    rows = describe_segments(graph, np.arange(graph.segment_count)).sort_by("from_node")
+    assert rows["speed_limit_kmh"].to_pylist() == [40.2, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("rules", "ends"),
+    [
+        ([("no_left_turn", "north")], {"east", "south"}),
+        ([("only_straight_on", "east")], {"east"}),
+        ([("no_left_turn", "north"), ("no_straight_on", "east")], {"south"}),
+    ],
+)
+def test_a_restriction_through_ways_binds_only_those_who_come_by_its_start(rules, ends):
+    roads = Roads()
+    start, other = roads.way(WEST, CENTRE), roads.way(NORTH, CENTRE)
+    vias = [roads.way(CENTRE, (20, 0), (40, 0)), roads.way((60, 0), (40, 0))]
+    ways = {"east": roads.way((60, 0), EAST), "north": roads.way((60, 0), (60, 100))}
+    ways["south"] = roads.way((20, 0), (20, -100))
+    for rule, to in rules:
+        roads.restrict(start, vias, ways[to], rule)
+    graph = roads.graph()
+    way, is_onward = (
+        graph.road_way[graph.segment_road],
+        graph.turn_is_legal & (graph.turn_angle_deg < 180),
+    )
+
+    def reached(first_way):
+        found = np.flatnonzero(way == first_way).tolist()
+        for segment in found:
+            its_turns = slice(*graph.segment_first_turn[segment : segment + 2])
+            found += graph.turn_segment[its_turns][is_onward[its_turns]].tolist()
+        return {name for name, its_way in ways.items() if its_way in way[found]}
+
+    assert (reached(start), reached(other)) == (ends, set(ways))
+
+
 def test_segments_run_from_junction_to_junction_with_their_shape():
     roads = Roads()
     roads.way((0, 0), (30, 40), (60, 0), (160, 0), name="Hauptstraße", oneway="-1")
     roads.way((60, 0), (60, -10), highway="service", oneway="yes")
     graph = roads.graph()
 
-    table = describe_segments(graph, np.arange(graph.segment_count))
+    table = describe_segments(graph, np.flatnonzero(graph.segment_is_open))
 
     assert table.schema == SEGMENTS
     rows = {(row["from_node"], row["to_node"]): row for row in table.to_pylist()}

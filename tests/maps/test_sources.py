@@ -1,8 +1,10 @@
 import json
+import shutil
 import struct
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ import pytest
 import shapely
 
 from roadlake.errors import InputError
+from roadlake.maps import kept
 from roadlake.maps.change.diff import MapDiff
 from roadlake.maps.segments import describe_segments
 from roadlake.maps.sources import read_map
@@ -40,7 +43,7 @@ def test_a_projected_line_layer_gives_the_roads_of_the_same_osm_map(town_graph, 
     table = pa.table(
         {
             "LINK": roads["way_id"],
-            "DIR": np.where(town_graph.segment_opposite[forward] < 0, "F", "B"),
+            "DIR": np.where(town_graph.segment_is_open[forward + 1], "B", "F"),
             "KPH": (town_graph.segment_speed_mps[forward] * 3.6).round(),
             "geometry": shapely.to_wkb(lines),
         }
@@ -50,7 +53,7 @@ def test_a_projected_line_layer_gives_the_roads_of_the_same_osm_map(town_graph, 
 
     graph = read_map(tmp_path / name, fields=LineFields(id="LINK", oneway="DIR", maxspeed="KPH"))
 
-    assert graph.segment_count == town_graph.segment_count
+    assert graph.segment_is_open.sum() == town_graph.segment_is_open.sum()
     assert set(graph.road_way) == set(town_graph.road_way)
     kilometres = MapDiff(town_graph, graph).kilometres
     assert kilometres["unchanged"] > 0.98 * sum(kilometres.values())
@@ -66,7 +69,7 @@ def test_a_line_against_its_direction_is_turned_round_and_a_footway_is_left_out(
     graph = read_map(path, fields=LineFields(highway="way", oneway="dir", maxspeed="limit"))
 
     (segment,) = describe_segments(graph, [0]).to_pylist()
-    assert graph.segment_count == 1
+    assert graph.segment_is_open.sum() == 1
     assert shapely.from_wkb(segment["geometry"]).coords[0] == (5.01, 50)
     assert (segment["highway"], round(graph.segment_speed_mps[0] * 3.6)) == ("primary", 48)
 
@@ -122,8 +125,8 @@ def test_columns_that_are_named_like_the_fields_count_unless_they_are_turned_off
         ([[5, 50], [5, 50.01]], {"id": "way/2", "highway": "footway", "ONEWAY": None}),
     )
 
-    assert read_map(path).segment_count == 1
-    assert read_map(path, fields=LineFields(oneway="")).segment_count == 2
+    assert read_map(path).segment_is_open.sum() == 1
+    assert read_map(path, fields=LineFields(oneway="")).segment_is_open.sum() == 2
 
 
 LINE = shapely.to_wkb(shapely.LineString([[5, 50], [5.01, 50]]))
@@ -165,5 +168,32 @@ def test_an_empty_name_is_not_taken_for_the_newest_map(new_project, town):
 def test_a_line_that_cannot_be_read_is_not_left_out_in_silence(tmp_path, caplog):
     path = geojson(tmp_path / "a.geojson", ([[5, 50], [6, 50]], {}), ([["n/a", 50], [7, 50]], {}))
 
-    assert read_map(path).segment_count == 2
+    assert read_map(path).segment_is_open.sum() == 2
     assert "left out 1 features" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["osm", "osm in an area", "large osm in an area", "shapefile"])
+def test_a_map_is_built_again_from_its_kept_source(
+    new_project, town, town_graph, tmp_path, monkeypatch, kind
+):
+    project, path, area, fields = new_project(), Path(shutil.copy(town, tmp_path)), None, None
+    if "area" in kind:
+        west, south = town_graph.point_lon_e7.min() / 1e7, town_graph.point_lat_e7.min() / 1e7
+        area = shapely.box(west, south, west + 0.02, south + 0.02)
+    if "large" in kind:
+        monkeypatch.setattr(kept, "_WHOLE_BYTES", 0)
+    if kind == "shapefile":
+        roads = describe_segments(town_graph, town_graph.road_first_segment[:-1])
+        shape = {"geometry_name": "geometry", "geometry_type": "LineString", "crs": "EPSG:4326"}
+        pyogrio.write_arrow(
+            roads.select(["way_id", "geometry"]), path := tmp_path / "a.shp", **shape
+        )
+        fields = LineFields(id="way_id")
+    added = project.maps.add(path, area, fields)
+    path.unlink()
+
+    (source,) = project.folder.rglob("*.source.zip")
+
+    assert new_project().maps.add(source).id == added.id
+    if kind != "shapefile":
+        assert (source.stat().st_size < town.stat().st_size) == ("large" in kind)

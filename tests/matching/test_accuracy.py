@@ -6,11 +6,12 @@ import pytest
 
 from roadlake.maps.osm import read_osm
 from roadlake.matching.matcher import match_traces
-from roadlake.roads.speeds import measure_speeds
+from roadlake.roads.speeds import describe_speeds, measure_speeds
 from roadlake.settings.matching import MatchingSettings
 from roadlake.simulation.fleet import Fleet
 from roadlake.simulation.town import write_town
 from tests.support import needs, truth
+from tests.support.planted_errors import Untouched
 
 
 @cache
@@ -52,7 +53,7 @@ def town(tmp_path_factory):
     source = tmp_path_factory.mktemp("town") / "town.osm.pbf"
     write_town(source, seed=3)
     graph, start = map_of(source)[0], datetime(2025, 9, 2, 7, 20, tzinfo=UTC)
-    fleet = Fleet(graph, start, vehicles=80, interval_s=15, noise_m=10, seed=3)
+    fleet = Fleet(graph, start, vehicles=100, interval_s=15, noise_m=10, seed=3)
     return source, graph, fleet.finish(start + timedelta(hours=1))
 
 
@@ -75,3 +76,32 @@ def test_the_length_of_windows_hardly_moves_distance_and_time(town):
     _, graph, drive = town
     short, long = (truth.match_by_window(graph, drive.fixes, minutes).pieces for minutes in (1, 60))
     assert truth.totals(short) == pytest.approx(truth.totals(long), rel=0.005)
+
+
+@pytest.mark.parametrize("interval_s", [5, 15])
+def test_a_rough_fleet_gets_few_wrong_speeds_and_keeps_most(town, interval_s):
+    graph, start = town[1], datetime(2025, 9, 2, 11, tzinfo=UTC)
+    drive = Fleet(graph, start, 100, interval_s, seed=5, rough=True).finish(
+        start + timedelta(hours=1)
+    )
+    speeds = measure_speeds(truth.match_by_window(graph, drive.fixes, minutes=5).pieces)
+    found = truth.honesty(drive, describe_speeds(graph, speeds), interval_s)
+    assert found.invented < 0.004 and found.far_off < 0.04 and found.counted > 0.93, found
+
+
+@pytest.fixture(scope="module")
+def porto():
+    fixes = truth.read_fixes(needs.shared("data/traces/porto-taxi.csv.xz"))
+    return Untouched(needs.shared("data/osm/porto-2022.osm.pbf"), fixes)
+
+
+def test_real_paths_join_at_the_seams_of_windows(porto):
+    pieces = truth.match_by_window(porto.graph, porto.fixes, minutes=5).pieces
+    jumps_m = truth.seam_jumps_m(porto.graph, pieces)
+    assert len(jumps_m) > 1000 and np.mean(jumps_m > 20) < 0.004
+
+
+def test_errors_planted_in_a_real_map_are_found(porto, tmp_path):
+    score = porto.score(tmp_path / "spoilt.osm.pbf", seed=1, share=0.03)
+    assert len(score.found) > 50 and np.mean([is_found for _, is_found in score.found]) > 0.75
+    assert score.added < 12

@@ -106,7 +106,7 @@ def test_node_ids_over_ten_billion_stay_exact(town, tmp_path):
 def test_turning_round_parking_and_roads_that_one_profile_lacks(tmp_path):
     streets = roads.street_grid(blocks=3, block_m=400)
     streets.way((1200, 0), (1600, 0), maxheight="1.5")  # ours only
-    streets.way((0, 0), (0, -400), highway="", route="shuttle_train")  # OSRM's only
+    streets.way((0, 0), (0, -400), highway="footway", motorcar="yes")  # OSRM's only
     streets.way((0, -400), (400, -400))
     graph = streets.graph()
     trips = {
@@ -122,7 +122,7 @@ def test_turning_round_parking_and_roads_that_one_profile_lacks(tmp_path):
     assert found["parks"].pieces["distance_m"].to_pylist() == [0]
     assert found["leaves"].pieces["distance_m"].to_pylist() == [pytest.approx(300, abs=55)] * 2
     assert set(found["leaves"].fixes["reason"].to_pylist()) == {None, "off_road"}
-    assert set(found["flies"].fixes["reason"].to_pylist()) == {"off_road"}
+    assert set(found["flies"].fixes["reason"].to_pylist()) == {"outside_map"}
 
 
 @pytest.mark.parametrize("edit", [{"renumber": True}, {"move": shifting(-180, -90, 180, 90)}])

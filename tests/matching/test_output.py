@@ -57,6 +57,7 @@ def test_jsonl_has_a_line_for_each_piece():
         "start": "2025-06-15T00:00:00Z",
         "end": "2025-06-15T00:00:40Z",
         "fixes": 9,
+        "disputes": [],
         "distance_m": pytest.approx(400, abs=0.1),
         "confidence": pytest.approx(1, abs=0.05),
         "nodes": [2, 3, 4, 5],
@@ -90,4 +91,4 @@ def test_the_command_goes_by_the_name_of_its_output_and_explains_a_failure(tmp_p
     source = ROADS.write(tmp_path / "map.osm")
     done = roadlake(tmp_path, "match", "--map", source, fixes, "-o", "out.geojson")
     assert json.loads((tmp_path / "out.geojson").read_text())["type"] == "FeatureCollection"
-    assert "2 off_road" in done.stderr and "swapped" in done.stderr
+    assert "2 outside_map" in done.stderr and "swapped" in done.stderr

@@ -212,7 +212,7 @@ def test_confidence_falls_when_two_roads_fit_or_none_fits_well():
 
     assert confidence(0, rival=500) > 0.95
     assert confidence(5, rival=10) < 0.7
-    assert confidence(40, rival=500) < 0.7
+    assert confidence(22, rival=500) < 0.7
 
 
 @pytest.mark.parametrize(

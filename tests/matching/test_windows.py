@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from roadlake.base.fixes import FIXES, UTC_TIME
 from roadlake.matching import matcher
+from roadlake.matching.kernels.timing import SLOWEST_MPS
 from roadlake.matching.matcher import match_traces, match_windows
 from roadlake.matching.paths import piece_geometries, piece_nodes
 from roadlake.matching.tables import MATCHED_FIXES, PIECES
@@ -90,15 +91,16 @@ def test_any_input_gives_consistent_tables(fixes, whole):
     assert len(places) == len(fixes.group_by(FIXES.names[:4]).aggregate([]))
     assert places["segment"].is_valid() == places["reason"].is_null()
     assert sum(pieces["fixes"].to_pylist()) == places["reason"].null_count
-    names, legal = segment_names(GRAPH), turns(GRAPH)
+    names, joined = segment_names(GRAPH), turns(GRAPH, only_legal=False)
     for piece in pieces.to_pylist():
         for a, b in itertools.pairwise(piece["segments"]):
-            assert (*names[a], names[b][1]) in legal or b == GRAPH.segment_opposite[a]
+            assert (*names[a], names[b][1]) in joined
         driven_m = np.subtract(piece["exit_m"], piece["entry_m"])
         assert driven_m.sum() == pytest.approx(piece["distance_m"], abs=0.02)
         assert min(piece["entry_m"]) >= 0 and driven_m.min() >= 0
         assert np.all(piece["exit_m"] <= GRAPH.segment_length_m[piece["segments"]] + 0.001)
-        assert np.all(piece["measured_m"] <= driven_m + 0.001)
+        at_a_crawl_m = SLOWEST_MPS * np.array(piece["measured_s"])
+        assert np.all(piece["measured_m"] <= np.maximum(driven_m, at_a_crawl_m) + 0.001)
         assert np.all(np.array(piece["measured_m"]) <= 55.01 * np.array(piece["measured_s"]))
         times = [piece["start"], *piece["exit_time"]]
         assert times == [*piece["entry_time"], piece["end"]] == sorted(times)
@@ -107,7 +109,9 @@ def test_any_input_gives_consistent_tables(fixes, whole):
     assert len(lines) == len(pieces) and shapely.is_valid(lines).all()
     assert all(len(nodes) >= 2 for nodes in piece_nodes(GRAPH, pieces).to_pylist())
     speeds = measure_speeds(pieces)
-    assert np.all(speeds["duration_s"].to_numpy() > 0)
+    assert np.all(speeds["duration_s"].to_numpy() > 0) and np.all(
+        speeds["distance_m"].to_numpy() > 0
+    )
 
 
 def test_neighbouring_windows_join_up():

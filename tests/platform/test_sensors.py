@@ -146,11 +146,13 @@ def test_late_data_refreshes_its_own_partitions_and_no_others(
     settle(daemon)
     before = project.speeds.read().to_pandas().groupby("window_start")["distance_m"].sum()
 
+    now_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now_ns() + 310 * 10**9)  # The backlog is over.
     late = drive(town_graph, vehicles=1, seed=5).fixes.slice(0, 50)
     send(broker, late.set_column(0, "vehicle_id", pa.repeat("late", 50)))
-    results, now_ns = daemon.settle(*SENSORS), time.time_ns
+    results = daemon.settle(*SENSORS)
     assert materialized(results) == {("gps/landing", None)}, "the rest waits for more"
-    monkeypatch.setattr(time, "time_ns", lambda: now_ns() + 3600 * 10**9)
+    monkeypatch.setattr(time, "time_ns", lambda: now_ns() + 3910 * 10**9)
     results += daemon.settle(*SENSORS)
 
     day = LAST_WEEK.date().isoformat()

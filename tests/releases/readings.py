@@ -85,6 +85,23 @@ def assert_as_saved(tables, folder):
         pd.testing.assert_frame_equal(*frames, check_exact=False, rtol=1e-6, obj=name)
 
 
+def assert_matched_again(tables, folder):
+    """Today's matcher finds the same paths and nearly the same speeds, and PostGIS has them."""
+    for name, keys, column in [
+        ("matches", ["window_start", "vehicle_id"], "distance_m"),
+        ("postgis-matched_traces", ["window_start", "vehicle_id"], "distance_m"),
+        ("speeds", ["window_start", "way_id", "from_node", "to_node"], "speed_kmh"),
+        ("postgis-road_speeds", ["window_start", "way_id", "from_node", "to_node"], "speed_kmh"),
+        ("profiles", ["way_id", "from_node", "to_node"], "p50_kmh"),
+    ]:
+        found, saved = (
+            # 0.1.0 took the standstill at the end of a trace for a jam.
+            _frame(each).query(f"{column} > 1").groupby(keys)[column].sum()
+            for each in (tables[name], pq.read_table(folder / f"{name}.parquet"))
+        )
+        pd.testing.assert_series_equal(found, saved, rtol=0.1, obj=name)
+
+
 def _frame(table):
     return pd.DataFrame(table.to_pylist())
 

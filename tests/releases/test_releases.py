@@ -7,18 +7,18 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import sqlalchemy as sa
 import yaml
 
 import roadlake as api
-from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import is_live
+from roadlake.base.clock import ALWAYS
 from roadlake.lake.merging import due_for_rewrite
-from roadlake.roads.schema import windows
+from roadlake.roads.result_files import by_window
+from roadlake.roads.results import Results
 from tests.releases import readings
-from tests.releases.readings import ERASED, assert_as_saved
+from tests.releases.readings import ERASED, assert_as_saved, assert_matched_again
 from tests.support import needs
 from tests.support.postgres import PROGRAM_FOLDERS
 from tests.support.projects import roadlake
@@ -47,12 +47,16 @@ class Pinned:
         subprocess.run([psql, *script, url], check=True, stdout=subprocess.DEVNULL)
         self.set(**{name: url})
 
-    def work_done(self):
-        """Matching and measuring raise a window's counters, and training writes files."""
+    def stored_results(self):
+        """Each result set's tables, whichever is active."""
         with api.open(self.folder) as project:
-            counters = sa.select(*windows.c["result_set", "start", "matched", "measured"])
-            trained = sa.select(files.c.id).where(is_live, files.c.kind.startswith("profile"))
-            return [set(project.lake.catalog.rows(query)) for query in (counters, trained)]
+            return {
+                (each.id, kind): by_window(kind, pa.concat_tables(tables))
+                for each in project.result_sets.all()
+                for results in [Results(project.lake, each)]
+                for kind in ("pieces", "fixes", "speeds")
+                if (tables := list(results.read_each(results.parts(kind, ALWAYS))))
+            }
 
     def files_to_sort(self):
         with api.open(self.folder) as project:
@@ -83,34 +87,44 @@ def test_each_release_is_pinned_with_both_kinds_of_catalog():
 
 
 def test_a_released_project_opens_runs_and_takes_more_data(pinned):
-    folder, done = pinned.folder, pinned.work_done()
+    folder, stored = pinned.folder, pinned.stored_results()
     assert_as_saved(everything(folder), pinned.expected("pinned"))
     status = json.loads(roadlake(folder, "status", "--json").stdout)
-    assert (status["windows_waiting"], status["notices"]) == (0, [])
+    (notice,) = status["notices"]
+    assert status["windows_waiting"] == 0 and "earlier `matching` settings or release" in notice
     assert [layer["problems"] for layer in status["layers"].values()] == [[], [], []]
 
     assert pinned.files_to_sort()
 
     roadlake(folder, "run", "--upkeep")
-    assert pinned.work_done() == done, "something was matched, measured or trained again"
+    assert json.loads(roadlake(folder, "status", "--json").stdout)["notices"] == []
+    now_stored = pinned.stored_results()
+    assert {key: now_stored[key] for key in stored} == stored
     assert pinned.files_to_sort() == []
-    assert_as_saved(readings.records(folder) | readings.results(folder), pinned.expected("pinned"))
+    assert_as_saved(readings.records(folder), pinned.expected("pinned"))
+    assert_matched_again(readings.results(folder), pinned.expected("pinned"))
     # As after any compaction, herd's versions have other files and keep their numbers.
-    versions = readings.herd_versions(folder)["herd"].drop_columns("files")
-    assert versions == pq.read_table(pinned.expected("pinned") / "herd.parquet").drop_columns(
-        "files"
+    versions, saved = (
+        table.drop_columns("files").to_pandas()
+        for table in (
+            readings.herd_versions(folder)["herd"],
+            pq.read_table(pinned.expected("pinned") / "herd.parquet"),
+        )
     )
+    is_result = versions["name"].str.contains("MATCHED_TRACES|ROAD_SPEEDS")
+    assert versions[~is_result].equals(saved[~is_result])
+    assert (versions["version"] > saved["version"])[is_result].all()
 
     roadlake(folder, "import", "gps", pinned.place / "more.csv")
     roadlake(folder, "run")
-    assert_as_saved(readings.results(folder), pinned.expected("more"))
+    assert_matched_again(readings.results(folder), pinned.expected("more"))
     assert ERASED in (pinned.place / "more.csv").read_text()
     with api.open(folder) as project:
         assert len(project.query("gps", "vehicle_id==van-more").to_arrow()) == 22
         assert len(project.query("gps", f"vehicle_id=={ERASED}").to_arrow()) == 0
 
     roadlake(folder, "map", "rollback")
-    assert_as_saved(readings.results(folder), pinned.expected("rolled-back"))
+    assert_matched_again(readings.results(folder), pinned.expected("rolled-back"))
     roadlake(folder, "verify")
 
 
@@ -121,9 +135,10 @@ def test_a_released_project_is_rebuilt_from_its_storage(pinned, postgres_server)
         pinned.set(catalog=postgres_server.new_database())
 
     assert "; 1 commit" in roadlake(folder, "verify", "--rebuild").stdout
+    assert_as_saved(readings.records(folder), pinned.expected("pinned"))
     roadlake(folder, "run")
-    assert_as_saved(readings.records(folder) | readings.results(folder), pinned.expected("pinned"))
+    assert_matched_again(readings.results(folder), pinned.expected("pinned"))
 
     roadlake(folder, "import", "gps", pinned.place / "more.csv")
     roadlake(folder, "map", "rollback")
-    assert_as_saved(readings.results(folder), pinned.expected("rolled-back"))
+    assert_matched_again(readings.results(folder), pinned.expected("rolled-back"))

@@ -128,7 +128,8 @@ def test_real_taxis_with_lost_points_give_plausible_speeds_in_any_order():
     assert 0 <= kmh.min() <= kmh.max() < 200
     metres, seconds = truth.totals(pieces)
     assert speeds["distance_m"].to_numpy().sum() > 0.95 * metres
-    assert speeds["duration_s"].to_numpy().sum() > 0.8 * seconds
+    # Waiting at the ends of trips, for a fare or a payment, is left out.
+    assert 0.78 * seconds < speeds["duration_s"].to_numpy().sum() < 0.85 * seconds
     assert np.mean(kmh > 140) < 0.003
     shuffled = pieces.take(np.random.default_rng(0).permutation(len(pieces)))
     assert measure_speeds(shuffled) == speeds

@@ -59,7 +59,8 @@ def test_speeds_are_those_that_the_fleet_drove(mapped, town_graph, each_catalog)
 
     truth, measured = driven.truth.to_pandas(), speeds(project).to_pandas()
     true_s = (truth["left"] - truth["entered"]).dt.total_seconds() - truth["parked_s"]
-    assert measured["distance_m"].sum() == pytest.approx(truth["distance_m"].sum(), rel=0.02)
+    # The steps into and out of parking, and doubtful ones, are left out.
+    assert 0.97 < measured["distance_m"].sum() / truth["distance_m"].sum() < 1
     assert measured["duration_s"].sum() == pytest.approx(true_s.sum(), rel=0.04)
     assert refresh(project) == [0, 0, 0]
 

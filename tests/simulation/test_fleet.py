@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import compress
 
 import numpy as np
 import osmium
@@ -14,6 +15,7 @@ from roadlake.base.fixes import FIXES
 from roadlake.errors import InputError
 from roadlake.maps.osm import read_osm
 from roadlake.maps.segments import describe_segments
+from roadlake.simulation import rough_roads
 from roadlake.simulation.fleet import TRUTH, Fleet
 from roadlake.simulation.journeys import ends_at_light
 from roadlake.simulation.routing import strong_components
@@ -75,7 +77,9 @@ def assert_legal_and_unbroken(graph, truth, duration=HOUR):
     sources = np.repeat(np.arange(graph.segment_count), np.diff(graph.segment_first_turn))
     pairs = steps(truth)
     taken = set(zip(pairs["segment"], pairs["segment_next"], strict=True))
-    assert taken and taken <= set(zip(sources, graph.turn_segment, strict=True))
+    assert taken and taken <= set(
+        compress(zip(sources, graph.turn_segment, strict=True), graph.turn_is_legal)
+    )
     assert (pairs["left"] == pairs["entered_next"]).all()
     vehicles = by_vehicle(truth).groupby("vehicle_id")
     assert (vehicles["left"].max() - vehicles["entered"].min() == duration).all()
@@ -194,7 +198,7 @@ def test_on_any_map_vehicles_keep_driving_legally_or_there_is_no_circuit(grid_ma
     graph = grid_map(ways)
     reach = np.zeros((graph.segment_count,) * 2, bool)
     sources = np.repeat(np.arange(graph.segment_count), np.diff(graph.segment_first_turn))
-    reach[sources, graph.turn_segment] = True
+    reach[sources, graph.turn_segment] = graph.turn_is_legal
     for via in range(graph.segment_count):
         reach |= reach[:, [via]] & reach[via]
 
@@ -248,3 +252,23 @@ def test_routes_on_real_maps_are_legal(name):
 def test_unusable_arguments_are_named(town, options, cause):
     with pytest.raises(InputError, match=cause):
         drive(town, **options)
+
+
+def test_a_rough_fleet_breaks_rules_queues_leaves_the_roads_and_lies(town, monkeypatch):
+    monkeypatch.setattr(rough_roads, "_SHARE_OF_WAYS_MISTAGGED", 0.5)  # The town has few one-ways.
+    graph, start = town, datetime(2025, 6, 3, 10, tzinfo=UTC)
+    whole = Fleet(graph, start, 150, seed=4, rough=True).finish(start + HOUR)
+    in_parts = Fleet(graph, start, 150, seed=4, rough=True)
+    parts = [in_parts.advance(start + timedelta(seconds=777)), in_parts.finish(start + HOUR)]
+    assert pa.concat_tables([part.fixes for part in parts]) == whole.fixes
+
+    truth, fixes = whole.truth.to_pandas(), whole.fixes.to_pandas()
+    waits_s = (truth["resumed"] - truth["stopped"]).dt.total_seconds() - truth["parked_s"]
+    assert not graph.segment_is_open[truth["segment"]].all()
+    assert waits_s.max() > 120
+    assert 140 < fixes["vehicle_id"].nunique() < 150
+    assert fixes.duplicated(["vehicle_id", "lon", "lat"]).sum() > 100
+    assert fixes.duplicated(["vehicle_id", "timestamp"]).sum() > 100
+    roads = shapely.from_wkb(describe_segments(graph, graph.road_first_segment[:-1])["geometry"])
+    near = shapely.STRtree(roads).query(shapely.points(fixes["lon"], fixes["lat"]), "dwithin", 3e-4)
+    assert 0.9 < len(set(near[0])) / len(fixes) < 0.995

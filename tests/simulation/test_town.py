@@ -37,7 +37,8 @@ def test_a_seed_always_gives_the_same_town_and_another_seed_another(tmp_path):
 
 
 def test_every_street_can_be_reached_and_left(town):
-    assert len(set(strong_components(read_osm(town)))) == 1
+    graph = read_osm(town)
+    assert len(set(strong_components(graph)[graph.segment_is_open])) == 1
 
 
 def test_roads_cross_only_at_junctions(town):

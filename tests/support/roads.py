@@ -45,8 +45,12 @@ class Roads:
         self.ways.append(([self.node(place) for place in places], {"highway": highway, **tags}))
         return len(self.ways)
 
-    def restrict(self, from_way, via_place, to_way, rule, **tags):
-        members = [("way", from_way, "from"), ("node", self.nodes[via_place], "via")]
+    def restrict(self, from_way, via, to_way, rule, **tags):
+        """`via` is a place, or a list of ways."""
+        vias = (
+            [("way", way) for way in via] if isinstance(via, list) else [("node", self.nodes[via])]
+        )
+        members = [("way", from_way, "from"), *((*each, "via") for each in vias)]
         tags = {"type": "restriction", "restriction": rule, **tags}
         self.relations.append(([*members, ("way", to_way, "to")], tags))
 
@@ -103,11 +107,16 @@ def segment_names(graph):
     return list(zip(table["from_node"].to_pylist(), table["to_node"].to_pylist(), strict=True))
 
 
-def turns(graph):
-    """Each legal turn as the nodes from, via and to."""
+def open_segments(graph):
+    return set(itertools.compress(segment_names(graph), graph.segment_is_open))
+
+
+def turns(graph, only_legal=True):
+    """Each turn as the nodes from, via and to."""
     names = segment_names(graph)
+    sources = np.repeat(np.arange(graph.segment_count), np.diff(graph.segment_first_turn))
+    wanted = graph.turn_is_legal & graph.segment_is_open[sources] | (not only_legal)
     return {
-        (*names[segment], names[target][1])
-        for segment, (first, end) in enumerate(itertools.pairwise(graph.segment_first_turn))
-        for target in graph.turn_segment[first:end]
+        (*names[source], names[target][1])
+        for source, target in zip(sources[wanted], graph.turn_segment[wanted], strict=True)
     }

@@ -8,15 +8,22 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import shapely
 
 from roadlake.base.fixes import FIXES, UTC_TIME
 from roadlake.maps.earth import to_xyz_m
+from roadlake.maps.runs import expand_runs
 from roadlake.maps.segments import segment_points
 from roadlake.matching.matcher import match_windows
-from roadlake.matching.paths import piece_nodes
+from roadlake.matching.paths import piece_geometries, piece_nodes
+from roadlake.roads.speeds import describe_speeds, measure_speeds
 from roadlake.settings.matching import MatchingSettings
+from roadlake.web.drawing import BAND_LIMITS
+
+_ROAD = ["way_id", "from_node", "to_node"]
 
 
 class Drives(NamedTuple):
@@ -142,7 +149,100 @@ def match_by_window(graph, fixes, minutes, threads=None):
     return match_windows(graph, fixes, starts_ms, settings, threads)
 
 
+def kmh_by_way(graph, fixes, minutes=5):
+    """The speeds of each way's segments and windows."""
+    speeds = measure_speeds(match_by_window(graph, fixes, minutes).pieces)
+    return (
+        describe_speeds(graph, speeds)
+        .to_pandas()
+        .groupby("way_id")["speed_kmh"]
+        .agg(list)
+        .to_dict()
+    )
+
+
 def totals(pieces):
     """Matched metres and seconds."""
     start_ms, end_ms = (pieces[name].cast(pa.int64()).to_numpy() for name in ("start", "end"))
     return np.array([pieces["distance_m"].to_numpy().sum(), (end_ms - start_ms).sum() / 1000])
+
+
+class Honesty(NamedTuple):
+    #: Of the published metres, those on a segment that nobody drove in that window.
+    invented: float
+    #: Of the rows on segments of 200 m or more, those whose speed is off by over a quarter.
+    far_off: float
+    #: Of the metres truly driven on the map's roads, those that were published.
+    counted: float
+
+
+def beside_truth(drive, speeds, interval_s, window_ms=300_000):
+    """Published rows with their true `m` and `s`, and the true rows.
+
+    A step belongs to the window in which it ends, so a vehicle's truth is cut at its last fixes. A
+    row is invented if no vehicle was on its segment within one interval of that time.
+    """
+    true, fixes, interval_ms = drive.truth.to_pandas(), drive.fixes.to_pandas(), 1000 * interval_s
+    beat_ms = pd.Series(_ms(drive.fixes["timestamp"]) % interval_ms).groupby(fixes["vehicle_id"])
+    beat_ms = beat_ms.agg(lambda times: times.mode()[0])[true["vehicle_id"]].to_numpy()
+    entered, stopped, resumed, left = (
+        _ms(drive.truth[name]) + interval_ms - beat_ms
+        for name in ("entered", "stopped", "resumed", "left")
+    )
+    first, last = (entered - interval_ms) // window_ms, (left + interval_ms) // window_ms
+    row, later = expand_runs(last - first + 1)
+    start = (first[row] + later) * window_ms
+
+    def seconds(*ends):
+        since, until = (np.clip(end[row], start, start + window_ms) for end in ends)
+        return (until - since) / 1000
+
+    moving_s = seconds(entered, stopped) + seconds(resumed, left)
+    mps = true["distance_m"].to_numpy() * 1000 / np.maximum(left - entered - (resumed - stopped), 1)
+    waiting_s = seconds(stopped, resumed) * (true["parked_s"].to_numpy() == 0)[row]
+    true = true[_ROAD].iloc[row].assign(start=start, m=moving_s * mps[row], s=moving_s + waiting_s)
+    true = true.groupby([*_ROAD, "start"]).sum()
+    found = speeds.select([*_ROAD, "length_m", "distance_m", "duration_s"]).to_pandas()
+    return found.assign(start=_ms(speeds["window_start"])).join(true, [*_ROAD, "start"]), true
+
+
+def honesty(drive, speeds, interval_s):
+    """Of described speeds, against the simulator."""
+    found, true = beside_truth(drive, speeds, interval_s)
+    is_driven = found["m"].notna()
+    long = found[(found["length_m"] >= 200) & (found["s"] > 0)]
+    error = long["distance_m"] / long["duration_s"] / (long["m"] / long["s"]).clip(lower=0.03) - 1
+    published_m = found.groupby(_ROAD)["distance_m"].sum()
+    true_m = true.groupby(_ROAD)["m"].sum()
+    return Honesty(
+        invented=found["distance_m"][~is_driven].sum() / found["distance_m"].sum(),
+        far_off=(error.abs() > 0.25).mean(),
+        counted=true_m.clip(upper=published_m.reindex(true_m.index, fill_value=0)).sum()
+        / true_m.sum(),
+    )
+
+
+def _ms(times):
+    return times.cast(pa.int64()).to_numpy()
+
+
+def seam_jumps_m(graph, pieces):
+    """How far apart two windows put the fix at which their pieces meet."""
+    pieces = pieces.sort_by([("vehicle_id", "ascending"), ("start", "ascending")])
+    lines, vehicle = (
+        shapely.from_wkb(piece_geometries(graph, pieces)),
+        pieces["vehicle_id"].to_numpy(),
+    )
+    meets = (vehicle[1:] == vehicle[:-1]) & (_ms(pieces["start"])[1:] == _ms(pieces["end"])[:-1])
+    ends, starts = (
+        to_xyz_m(*shapely.get_coordinates(shapely.get_point(some[meets], point)).T)
+        for some, point in ((lines[:-1], -1), (lines[1:], 0))
+    )
+    return np.linalg.norm(ends - starts, axis=1)
+
+
+def share_not_flowing(project, time):
+    """Of the length of the roads that were ever driven, as the speed map draws them then."""
+    rows = project.speeds.at(time, min_vehicles=1).to_arrow().to_pandas()
+    is_slow = rows["speed_kmh"] <= BAND_LIMITS[0] * rows["free_flow_kmh"]
+    return rows["length_m"][is_slow].sum() / rows["length_m"].sum()

@@ -10,6 +10,7 @@ import pyarrow as pa
 from roadlake.maps.change.overlap import Overlay, Samples
 from roadlake.maps.change.twins import NONE, Twins, find_twins
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import COPY, OPEN
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class MapDiff:
 
     @property
     def kilometres(self) -> dict[str, float]:
-        """Of road, counting both directions as one."""
+        """Of open road, counting both directions as one. One that was closed is removed."""
         unchanged, changed, added = (self._new_side.metres / 1000).round(2).tolist()
         removed = round(float(self._old_side.metres[ABSENT]) / 1000, 2)
         return {"unchanged": unchanged, "changed": changed, "added": added, "removed": removed}
@@ -70,7 +71,7 @@ class MapDiff:
     @cached_property
     def crosswalk(self) -> pa.Table:
         """A row for each old and new segment that overlap in the same direction."""
-        twinned = np.flatnonzero(self.twins.new_of_old != NONE)
+        twinned = np.flatnonzero((self.twins.new_of_old != NONE) & (self.old.segment_rule != COPY))
         parts = [(twinned, self.twins.new_of_old[twinned], self.old.segment_length_m[twinned])]
         for samples in self._old_side.samples:
             for backward in (False, True):
@@ -85,6 +86,12 @@ class MapDiff:
         new_share = np.minimum(common_m / self.new.segment_length_m[new], 1)
         table = pa.table([old, new, old_share.round(6), new_share.round(6)], schema=CROSSWALK)
         return table.filter(np.maximum(old_share, new_share) >= _LEAST_SHARE)
+
+    @cached_property
+    def open_crosswalk(self) -> pa.Table:
+        """Without what either map forbids."""
+        old, new = (self.crosswalk[name].to_numpy() for name in ("old_segment", "new_segment"))
+        return self.crosswalk.filter(self.old.segment_is_open[old] & self.new.segment_is_open[new])
 
     @cached_property
     def _old_side(self) -> _Side:
@@ -102,11 +109,13 @@ def describe_crosswalk(diff: MapDiff) -> pa.Table:
     """The crosswalk with the ids that people know segments by."""
     columns = {}
     for side, graph in (("old", diff.old), ("new", diff.new)):
-        segments = diff.crosswalk[f"{side}_segment"].to_numpy()
+        segments = diff.open_crosswalk[f"{side}_segment"].to_numpy()
         columns[f"{side}_way_id"] = graph.road_way[graph.segment_road[segments]]
         columns[f"{side}_from_node"] = graph.point_node[graph.segment_from_point[segments]]
         columns[f"{side}_to_node"] = graph.point_node[graph.segment_to_point[segments]]
-    return pa.table(columns | {name: diff.crosswalk[name] for name in ("old_share", "new_share")})
+    return pa.table(
+        columns | {name: diff.open_crosswalk[name] for name in ("old_share", "new_share")}
+    )
 
 
 def _compare(
@@ -115,7 +124,7 @@ def _compare(
     lengths_m = ours.segment_length_m[ours.road_first_segment[:-1]].astype(np.float64)
     loose = np.unique(ours.segment_road[twin == NONE])
     log.info("Comparing %d roads that have no exact twin", len(loose))
-    overlay = Overlay(other, np.unique(other.segment_road[back == NONE]))
+    overlay = Overlay(other, np.unique(other.segment_road[(back == NONE) & other.segment_is_open]))
     found = overlay.samples_along(ours, loose)
 
     metres = np.zeros((len(lengths_m), 3))
@@ -130,7 +139,9 @@ def _compare(
     metres[differs, CHANGED] += metres[differs, UNCHANGED]
     metres[differs, UNCHANGED] = 0
     road_status = np.where(metres[:, ABSENT] > lengths_m / 2, ABSENT, differs).astype(np.int8)
-    return _Side(road_status, metres.sum(axis=0), found)
+    return _Side(
+        road_status, metres[ours.segment_is_open[ours.road_first_segment[:-1]]].sum(axis=0), found
+    )
 
 
 def _is_alike(ours: RoadGraph, other: RoadGraph, samples: Samples) -> np.ndarray:
@@ -141,9 +152,13 @@ def _is_alike(ours: RoadGraph, other: RoadGraph, samples: Samples) -> np.ndarray
     for backward in (False, True):
         segment = _segment_of(ours, road, np.full(len(road), backward))
         counterpart = _segment_of(other, other_road, samples.is_reversed ^ backward)
-        speed = np.where(segment == NONE, 0, ours.segment_speed_mps[segment])
-        alike &= speed == np.where(counterpart == NONE, 0, other.segment_speed_mps[counterpart])
+        alike &= _allowed_mps(ours, segment) == _allowed_mps(other, counterpart)
     return alike
+
+
+def _allowed_mps(graph: RoadGraph, segments: np.ndarray) -> np.ndarray:
+    is_open = (segments != NONE) & (graph.segment_rule[segments] == OPEN)
+    return graph.segment_speed_mps[segments] * is_open
 
 
 def _segment_of(graph: RoadGraph, road: np.ndarray, backward: np.ndarray) -> np.ndarray:

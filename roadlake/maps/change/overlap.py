@@ -8,6 +8,7 @@ import shapely
 from roadlake.maps.change.twins import NONE
 from roadlake.maps.earth import EQUATOR_RADIUS_M, to_lon_lat
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import WRONG_WAY
 from roadlake.maps.runs import expand_runs, run_starts
 
 #: Providers draw the same road this far apart.
@@ -68,7 +69,10 @@ class Overlay:
         cosine = _dot(heading[sample], _unit(along))
         other = self._graph.point_road[point]
         # Of a divided road's two halves, the one in our direction wins even if it is further.
-        against = (cosine < 0) & (np.diff(self._graph.road_first_segment)[other] == 1)
+        opposite = self._graph.segment_opposite[self._graph.road_first_segment[other]]
+        against = (cosine < 0) & (
+            (opposite == NONE) | (self._graph.segment_rule[opposite] == WRONG_WAY)
+        )
         fits = np.flatnonzero((apart_m <= SAME_ROAD_M) & (np.abs(cosine) >= _LEAST_COSINE))
         fits = fits[np.lexsort((apart_m[fits] + against[fits] * SAME_ROAD_M / 2, sample[fits]))]
         best = fits[run_starts(sample[fits])]

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from roadlake.maps.graph import RoadGraph
+from roadlake.maps.rules import WRONG_WAY
 from roadlake.maps.runs import expand_runs, run_starts
 from roadlake.maps.segments import segment_points
+from roadlake.maps.stopping import stopping_of
 
 NONE = -1
 
@@ -52,7 +54,12 @@ def _signatures(graph: RoadGraph) -> np.ndarray:
     signatures = _hashed(
         np.concatenate(shapes),
         graph.segment_speed_mps.view(np.uint32),
-        graph.segment_opposite == NONE,
+        graph.segment_limit_kmh.view(np.uint32),
+        graph.segment_rule,
+        np.where(
+            graph.segment_opposite == NONE, WRONG_WAY, graph.segment_rule[graph.segment_opposite]
+        ),
+        stopping_of(graph)[road],
         graph.road_restricted[road],
         graph.road_tunnel[road],
     )
@@ -77,4 +84,6 @@ def _turns(graph: RoadGraph, as_old: np.ndarray) -> np.ndarray:
     """The legal turns between twins, each as one number made of the old map's ids."""
     source = as_old[expand_runs(np.diff(graph.segment_first_turn))[0]].astype(np.int64)
     target = as_old[graph.turn_segment]
-    return np.unique((source << 32 | target)[(source != NONE) & (target != NONE)])
+    return np.unique(
+        (source << 32 | target)[(source != NONE) & (target != NONE) & graph.turn_is_legal]
+    )

@@ -9,17 +9,24 @@ from roadlake.matching.kernels.cleaning import (
     headings_follow_travel,
 )
 from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
-from roadlake.matching.kernels.geometry import distance_m
-from roadlake.matching.kernels.records import JUMP, NO_POSITION, Network, Record
+from roadlake.matching.kernels.geometry import distance_m, squared_m2
+from roadlake.matching.kernels.records import FROZEN, JUMP, NO_POSITION, Network, Record
+from roadlake.matching.kernels.trackers import (
+    drop_frozen_positions,
+    drop_frozen_times,
+    split_trackers,
+)
 
 NOISE_PER_ACCURACY = 0.66  # devices report the radius that holds 68% of fixes
 MOST_NOISE_M = 50.0
 ANCHOR_RADIUS_M = 8.0  # plus two deviations of the noise
 PASSING_MS = 8_000  # an anchor that lasts no longer was driven through
+WANDERING_M, WANDERING_REVERSALS = 100.0, 3
+PACE_STEPS = 8  # on either side
 
 # What is matched beyond the wanted fixes, so that neighbouring windows agree where they meet.
-MARGIN_ANCHORS = 2
-MARGIN_M = 200.0
+MARGIN_ANCHORS = 4
+MARGIN_M = 300.0
 
 
 @kernel
@@ -29,6 +36,7 @@ def choose_anchors(
     traces: np.ndarray,
     max_gap_ms: int,
     found: np.ndarray,
+    spare: np.ndarray,
     kept: np.ndarray,
     anchors: np.ndarray,
     places: np.ndarray,
@@ -39,50 +47,100 @@ def choose_anchors(
     """
     count = kept_end = stretch = wide(0)
     for number in range(len(traces)):
-        trace = traces[number]
-        first = kept_end
-        kept_end += _keep_usable(fixes, trace, kept[first:], places)
-        while first < kept_end:
-            end = first + 1
-            while (
-                end < kept_end
-                and fixes[kept[end]].time_ms - fixes[kept[end - 1]].time_ms <= max_gap_ms
-            ):
-                end += 1
-            if kept[first] < trace.own_end and kept[end - 1] >= trace.own_first:
-                noise_m = estimate_noise_m(network, fixes, kept[first:end], found)
-                sound_end = first + drop_spikes(fixes, kept[first:end], noise_m)
-                made = _gather(fixes, kept, first, sound_end, noise_m, anchors[count:])
-                low, high = _with_margins(anchors[count : count + made], kept, trace)
-                use_headings = headings_follow_travel(fixes, kept[first:sound_end])
-                for i in range(high - low):
-                    anchors[count + i] = anchors[count + low + i]
-                    anchor = anchors[count + i]
-                    anchor.trace, anchor.stretch = number, stretch
-                    _describe(anchor, fixes, kept, noise_m, use_headings)
-                count += high - low
-                stretch += 1
-            first = end
+        trace, start = traces[number], kept_end
+        for row in range(trace.first, trace.end):
+            is_located = not np.isnan(fixes[row].x)
+            kept[kept_end] = row
+            kept_end += is_located
+            if trace.own_first <= row < trace.own_end:
+                places[row].reason = FROZEN if is_located else NO_POSITION
+        second = start + split_trackers(fixes, kept[start:kept_end], spare)
+        for first, tracker_end in ((start, second), (second, kept_end)):
+            usable_end = first + _keep_usable(fixes, trace, kept[first:tracker_end], places)
+            while first < usable_end:
+                end = first + 1
+                while (
+                    end < usable_end
+                    and fixes[kept[end]].time_ms - fixes[kept[end - 1]].time_ms <= max_gap_ms
+                ):
+                    end += 1
+                if kept[first] < trace.own_end and kept[end - 1] >= trace.own_first:
+                    made = _stretch(network, fixes, trace, kept, first, end, found, anchors[count:])
+                    for anchor in anchors[count : count + made]:
+                        anchor.trace, anchor.stretch = number, stretch
+                    count += made
+                    stretch += 1
+                first = end
     return count
 
 
 @compiled
-def _keep_usable(fixes: np.ndarray, trace: Record, kept: np.ndarray, places: np.ndarray) -> int:
-    located = 0
-    for row in range(trace.first, trace.end):
-        if not np.isnan(fixes[row].x):
-            kept[located] = row
-            located += 1
-    if located:
-        drop_jumps(fixes, kept[:located])
-    for row in range(trace.own_first, trace.own_end):
-        places[row].reason = NO_POSITION if np.isnan(fixes[row].x) else JUMP
+def _keep_usable(fixes: np.ndarray, trace: Record, rows: np.ndarray, places: np.ndarray) -> int:
+    rows = rows[: drop_frozen_positions(fixes, rows)]
+    rows = rows[: drop_frozen_times(fixes, rows)]
+    for row in rows:
+        if trace.own_first <= row < trace.own_end:
+            places[row].reason = JUMP
+    if len(rows):
+        drop_jumps(fixes, rows)
     count = 0
-    for row in kept[:located]:
+    for row in rows:
         if row >= 0:
-            kept[count] = row
+            rows[count] = row
             count += 1
     return count
+
+
+@compiled
+def _stretch(
+    network: Network,
+    fixes: np.ndarray,
+    trace: Record,
+    kept: np.ndarray,
+    first: int,
+    end: int,
+    found: np.ndarray,
+    anchors: np.ndarray,
+) -> int:
+    """Write the anchors of `kept[first:end]` that the trace needs, and count them."""
+    noise_m = estimate_noise_m(network, fixes, kept[first:end], found)
+    end = first + drop_spikes(fixes, kept[first:end], noise_m)
+    anchors = anchors[: _gather(fixes, kept, first, end, noise_m, anchors)]
+    anchors = anchors[: _merge_wandering(anchors)]
+    _note_paces(anchors)
+    interval_s = (anchors[-1].leave_ms - anchors[0].arrive_ms) / 1000 / (end - first)
+    low, high = _with_margins(anchors, kept, trace)
+    use_headings = headings_follow_travel(fixes, kept[first:end])
+    for i in range(high - low):
+        anchors[i] = anchors[low + i]
+        anchors[i].interval_s = interval_s
+        _describe(anchors[i], fixes, kept, noise_m, use_headings)
+    return high - low
+
+
+@inlined
+def seconds_between(a: Record, b: Record) -> float:
+    """From centre to centre, except for time spent standing."""
+    within_ms = min(a.leave_ms - a.arrive_ms, PASSING_MS) + min(
+        b.leave_ms - b.arrive_ms, PASSING_MS
+    )
+    return (b.arrive_ms - a.leave_ms + within_ms / 2) / 1000
+
+
+@inlined
+def silence_ms(anchor: Record) -> float:
+    """A longer time between two fixes is a gap for this tracker."""
+    return 1000 * (3 * anchor.interval_s + 10)
+
+
+@inlined
+def lost_signal(before: Record, anchor: Record) -> bool:
+    return anchor.arrive_ms - before.leave_ms > silence_ms(anchor)
+
+
+@inlined
+def is_standing(anchor: Record) -> bool:
+    return anchor.leave_ms - anchor.arrive_ms > PASSING_MS
 
 
 @compiled
@@ -116,18 +174,66 @@ def _gather(
         (anchors[0], fixes[kept[first]]),
         (anchors[count - 1], fixes[kept[end - 1]]),
     ):
-        if count > 1 and anchor.leave_ms - anchor.arrive_ms <= PASSING_MS:
+        if count > 1 and not is_standing(anchor):
             anchor.x, anchor.y, anchor.z = fix.x, fix.y, fix.z
     return count
 
 
 @inlined
 def _belongs(anchor: Record, fix: Record, following: Record, radius_m: float) -> bool:
-    away_m = distance_m(anchor, fix)
-    if away_m <= radius_m or fix.time_ms == anchor.leave_ms:
+    away_m2 = squared_m2(anchor, fix)
+    if away_m2 <= radius_m**2 or fix.time_ms == anchor.leave_ms:
         return True
     # One stray fix does not end a standstill.
-    return away_m <= 3 * radius_m and distance_m(anchor, following) <= radius_m
+    return away_m2 <= 9 * radius_m**2 and squared_m2(anchor, following) <= radius_m**2
+
+
+@compiled
+def _merge_wandering(anchors: np.ndarray) -> int:
+    """Anchors that go back and forth in one place, as in a garage or yard, become one."""
+    count = first = 0
+    while first < len(anchors):
+        last, reversals, other = first, 0, first
+        while (
+            (other == first or reversals)
+            and 0 < other < len(anchors) - 1
+            and squared_m2(anchors[first], anchors[other]) <= WANDERING_M**2
+        ):
+            if _reverses(anchors[other - 1], anchors[other], anchors[other + 1]):
+                last, reversals = other, reversals + 1
+            other += 1
+        if reversals < WANDERING_REVERSALS:
+            last = first
+        anchors[count] = anchors[first]
+        merged = anchors[count]
+        for anchor in anchors[first + 1 : last + 1]:
+            share = (anchor.end - anchor.first) / (anchor.end - merged.first)
+            merged.x += (anchor.x - merged.x) * share
+            merged.y += (anchor.y - merged.y) * share
+            merged.z += (anchor.z - merged.z) * share
+            merged.end, merged.leave_ms = anchor.end, anchor.leave_ms
+        count, first = count + 1, last + 1
+    return count
+
+
+@inlined
+def _reverses(a: Record, b: Record, c: Record) -> bool:
+    """By over 110°."""
+    dot = (b.x - a.x) * (c.x - b.x) + (b.y - a.y) * (c.y - b.y) + (b.z - a.z) * (c.z - b.z)
+    return dot < 0 and dot**2 > 0.12 * squared_m2(a, b) * squared_m2(b, c)
+
+
+@compiled
+def _note_paces(anchors: np.ndarray) -> None:
+    anchors[0].speed_mps = 0
+    for i in range(1, len(anchors)):
+        seconds = max(seconds_between(anchors[i - 1], anchors[i]), 1.0)
+        anchors[i].speed_mps = distance_m(anchors[i - 1], anchors[i]) / seconds
+    for i in range(len(anchors)):
+        pace_mps = np.float32(0)
+        for other in range(max(i - PACE_STEPS, 0), min(i + PACE_STEPS + 1, len(anchors))):
+            pace_mps = max(pace_mps, anchors[other].speed_mps)
+        anchors[i].pace_mps = pace_mps
 
 
 @compiled
@@ -158,6 +264,6 @@ def _describe(
         x, y, z = x + fix.heading_x, y + fix.heading_y, z + fix.heading_z
     share = 1 / (anchor.end - anchor.first)
     anchor.noise_m = min(max(noise_m, NOISE_PER_ACCURACY * accuracy_m * share), MOST_NOISE_M)
-    if not use_headings or anchor.leave_ms - anchor.arrive_ms > PASSING_MS:
+    if not use_headings or is_standing(anchor):
         share = 0.0
     anchor.heading_x, anchor.heading_y, anchor.heading_z = x * share, y * share, z * share

@@ -8,23 +8,30 @@ import math
 import numpy as np
 
 from roadlake.maps.grid import CUBE_BITS, bucket_of
+from roadlake.maps.rules import CLOSED, COPY, WRONG_WAY
+from roadlake.maps.stopping import NO_STOPPING
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import Xyz, point_xyz_m, project
+from roadlake.matching.kernels.geometry import Xyz, dot, point_xyz_m, project, towards, unit, xyz_of
 from roadlake.matching.kernels.records import Network, Record, record
 
 MOST_ROADS = 10
+MOST_STATES = 32  # two directions of each, and some copies
 SEARCH_RADIUS_M = 50.0
 NEAR_DEVIATIONS, FAR_DEVIATIONS = 5.0, 6.0
 WRONG_HEADING_COST = 3.0
+FORBIDDEN_COST, GHOST_DRIVER_COST = 1.5, 4.0
+OTHER_CARRIAGEWAY_M = 40.0
+ALONG, AGAINST = 0.7, -0.3  # cosines
 
 NEARBY = record(road="i8", point="i8", share="f8", squared_m2="f8")
 
 # A candidate, and the best way found to reach it: from the state `previous` through the segments
-# `paths[path_first:path_end]`, unless it `restarts` the route.
+# `paths[path_first:path_end]`, unless it `restarts` the route. The second best way costs `margin`
+# more. It comes from the state `rival` through `paths[path_end:rival_end]`, and joins at `merge`.
 STATE = record(
     segment="i4", offset_m="f4", distance_m="f4", own_cost="f4", cost="f8",
     anchor="i4", previous="i4", label="i4", path_first="i4", path_end="i4",
-    restarts="?", turned_round="?",
+    margin="f4", rival="i4", rival_end="i4", merge="i4", restarts="?", turned_round="?",
 )  # fmt: skip
 
 
@@ -91,43 +98,64 @@ def distance_cost(distance_m: float, noise_m: float) -> float:
 
 
 @compiled
-def find_candidates(network: Network, anchor: Record, found: np.ndarray, states: np.ndarray) -> int:
+def find_candidates(
+    network: Network, anchors: np.ndarray, number: int, found: np.ndarray, states: np.ndarray
+) -> int:
     """Write a state for each direction of each road that is near enough, and count them."""
-    position, noise_m = (anchor.x, anchor.y, anchor.z), np.float64(anchor.noise_m)
-    # Most anchors are close to a road, and a small search is much the cheaper.
-    roads = nearby_roads(network, position, NEAR_DEVIATIONS * noise_m, found)
-    if nearest_m(found, roads) > 2.5 * noise_m:
-        roads = nearby_roads(
-            network, position, max(SEARCH_RADIUS_M, FAR_DEVIATIONS * noise_m), found
-        )
-    count = 0
-    for near in found[:roads]:
-        distance_m = math.sqrt(near.squared_m2)
-        cost = distance_cost(distance_m, noise_m)
-        from_m, to_m = network.point_offset_m[near.point], network.point_offset_m[near.point + 1]
-        offset_m = from_m + near.share * (to_m - from_m)
-        along, known = _heading_along(network, anchor, near.point)
-        forward = network.road_first_segment[near.road]
-        for segment in range(forward, network.road_first_segment[near.road + 1]):
-            state = states[count]
-            state.segment, state.distance_m = segment, distance_m
-            if segment == forward:
-                state.offset_m = offset_m
-                state.own_cost = cost + WRONG_HEADING_COST * min(known - along, 1.0)
-            else:
-                state.offset_m = max(network.segment_length_m[segment] - offset_m, 0.0)
-                state.own_cost = cost + WRONG_HEADING_COST * min(known + along, 1.0)
-            count += 1
+    anchor = anchors[number]
+    position, noise_m = xyz_of(anchor), np.float64(anchor.noise_m)
+    coming = unit(towards(xyz_of(anchors[max(number - 1, 0)]), position))
+    going = unit(towards(position, xyz_of(anchors[min(number + 1, len(anchors) - 1)])))
+    heading = anchor.heading_x * 1.0, anchor.heading_y * 1.0, anchor.heading_z * 1.0
+    known = math.sqrt(dot(heading, heading))
+    # Most anchors are close to a road that they may take, and a small search is much the cheaper.
+    for radius_m in (NEAR_DEVIATIONS * noise_m, max(SEARCH_RADIUS_M, FAR_DEVIATIONS * noise_m)):
+        count, nearest_legal_m, with_traffic_cost = 0, math.inf, math.inf
+        for near in found[: nearby_roads(network, position, radius_m, found)]:
+            distance_m = math.sqrt(near.squared_m2)
+            cost = distance_cost(distance_m, noise_m)
+            forward = network.road_first_segment[near.road]
+            end = network.road_first_segment[near.road + 1]
+            is_one_way = end > forward + 1 and network.segment_rule[forward + 1] == WRONG_WAY
+            along = least = most = 0.0
+            if is_one_way or known:
+                start = point_xyz_m(network, near.point)
+                line = unit(towards(start, point_xyz_m(network, near.point + 1)))
+                along, arriving, leaving = dot(line, heading), dot(line, coming), dot(line, going)
+                least, most = min(arriving, leaving), max(arriving, leaving)
+            if is_one_way and most > ALONG and least > 0 and distance_m < OTHER_CARRIAGEWAY_M:
+                with_traffic_cost = min(with_traffic_cost, cost)
+            is_against = is_one_way and least < AGAINST
+            if network.segment_rule[forward] <= COPY and not (is_against and most <= 0):
+                nearest_legal_m = min(nearest_legal_m, distance_m)
+            from_m = network.point_offset_m[near.point]
+            offset_m = from_m + near.share * (network.point_offset_m[near.point + 1] - from_m)
+            for segment in range(forward, end):
+                rule, state = network.segment_rule[segment], states[count]
+                if (rule == WRONG_WAY and not is_against) or count == MOST_STATES:
+                    continue
+                state.segment, state.distance_m = segment, distance_m
+                if network.segment_from_point[segment] < network.segment_to_point[segment]:
+                    state.offset_m = offset_m
+                    state.own_cost = cost + WRONG_HEADING_COST * min(known - along, 1.0)
+                else:
+                    state.offset_m = max(network.segment_length_m[segment] - offset_m, 0.0)
+                    state.own_cost = cost + WRONG_HEADING_COST * min(known + along, 1.0)
+                count += 1
+        if nearest_legal_m <= 2.5 * noise_m:
+            break
+    for state in states[:count]:
+        state.own_cost = _with_rule(network, state, with_traffic_cost)
     return count
 
 
 @inlined
-def _heading_along(network: Network, anchor: Record, point: int) -> tuple[float, float]:
-    """The part of the heading vector that runs along a line, and the vector's length."""
-    known = math.sqrt(anchor.heading_x**2 + anchor.heading_y**2 + anchor.heading_z**2)
-    if known == 0:
-        return 0.0, 0.0
-    start, end = point_xyz_m(network, point), point_xyz_m(network, point + 1)
-    dx, dy, dz = end[0] - start[0], end[1] - start[1], end[2] - start[2]
-    along = dx * anchor.heading_x + dy * anchor.heading_y + dz * anchor.heading_z
-    return along / math.sqrt(dx * dx + dy * dy + dz * dz + 1e-12), np.float64(known)
+def _with_rule(network: Network, state: Record, with_traffic_cost: float) -> float:
+    rule, cost = network.segment_rule[state.segment], state.own_cost * 1.0
+    if rule != WRONG_WAY:
+        return cost + (FORBIDDEN_COST if rule == CLOSED else 0.0)
+    # Fixes that lie on the other half of a divided road are off, however many they are.
+    if with_traffic_cost < math.inf:
+        cost = max(cost, with_traffic_cost)
+    is_fast = network.road_stopping[network.segment_road[state.segment]] >= NO_STOPPING
+    return cost + (GHOST_DRIVER_COST if is_fast else FORBIDDEN_COST)

@@ -9,7 +9,7 @@ import numpy as np
 
 from roadlake.matching.kernels.candidates import SEARCH_RADIUS_M, nearby_roads, nearest_m
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import distance_m
+from roadlake.matching.kernels.geometry import distance_m, squared_m2
 from roadlake.matching.kernels.records import TOP_SPEED_MPS, Network, Record
 
 JUMP_SLACK_M = 150.0  # noise, and clocks that count whole seconds
@@ -24,13 +24,15 @@ USUAL_NOISE_WEIGHT = 3  # as much as this many samples
 NOISE_SAMPLES = 16
 NOISE_PER_ROAD_DISTANCE = 1.4  # 1.25 for a lone road, and more where there are others
 LEAST_NOISE_M = 5.0
+BESIDE_ROAD_M = 30.0  # a fix that is further from any road may be in a yard, and not noisy
 JITTER_SAMPLES, LEAST_JITTER_SAMPLES = 100, 12
 STRAIGHT_M = 80.0  # over longer distances, bends look like noise
 
 
 @inlined
 def _is_jump(a: Record, b: Record) -> bool:
-    return distance_m(a, b) > TOP_SPEED_MPS * abs(b.time_ms - a.time_ms) / 1000 + JUMP_SLACK_M
+    reach_m = TOP_SPEED_MPS / 1000 * abs(b.time_ms - a.time_ms) + JUMP_SLACK_M
+    return squared_m2(a, b) > reach_m**2
 
 
 @compiled
@@ -115,7 +117,7 @@ def estimate_noise_m(
         if i > 0 and distance_m(fix, fixes[rows[sampled]]) < SEARCH_RADIUS_M:
             continue
         sampled = i
-        for radius_m in (2 * USUAL_NOISE_M, SEARCH_RADIUS_M):
+        for radius_m in (2 * USUAL_NOISE_M, BESIDE_ROAD_M):
             roads = nearby_roads(network, (fix.x, fix.y, fix.z), radius_m, found)
             if roads:
                 total_m += NOISE_PER_ROAD_DISTANCE * nearest_m(found, roads)

@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from roadlake.maps import grid
+from roadlake.maps import grid, rules, stopping
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
-_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(grid.__file__)]
+_CONSTANTS = [Path(str(module.__file__)) for module in (grid, rules, stopping)]
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), *_CONSTANTS]
 _SOURCES_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
 
 # Numba compiles a function again for each kind of integer that it is given, constants included.

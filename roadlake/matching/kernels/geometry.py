@@ -9,8 +9,34 @@ Xyz = tuple[float, float, float]
 
 
 @inlined
+def squared_m2(a: Record, b: Record) -> float:
+    return (a.x - b.x) ** 2 + (a.y - b.y) ** 2 + (a.z - b.z) ** 2
+
+
+@inlined
 def distance_m(a: Record, b: Record) -> float:
-    return math.sqrt((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + (a.z - b.z) ** 2)
+    return math.sqrt(squared_m2(a, b))
+
+
+@inlined
+def xyz_of(a: Record) -> Xyz:
+    return a.x, a.y, a.z
+
+
+@inlined
+def towards(start: Xyz, end: Xyz) -> Xyz:
+    return end[0] - start[0], end[1] - start[1], end[2] - start[2]
+
+
+@inlined
+def dot(a: Xyz, b: Xyz) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inlined
+def unit(vector: Xyz) -> Xyz:
+    scale = 1 / math.sqrt(dot(vector, vector) + 1e-12)
+    return vector[0] * scale, vector[1] * scale, vector[2] * scale
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import Xyz, distance_m, point_xyz_m, project
+from roadlake.matching.kernels.geometry import Xyz, distance_m, dot, point_xyz_m, project
 from roadlake.matching.kernels.records import MATCHED, Network, Record, record
 
 SMOOTHING_MS = 2_500
@@ -16,20 +16,28 @@ END_DEVIATIONS = 2.0
 
 # `along_m` is always the distance from the start of the route.
 VERTEX = record(x="f8", y="f8", z="f8", along_m="f8")
-SPAN = record(start_m="f8", end_m="f8", start_typical_s="f8")
-# A fix on a route. `measured` is about the step that ends with it, and `cut_m` is how far the
+SPAN = record(start_m="f8", end_m="f8", start_typical_s="f8", end_typical_s="f8")
+# An anchor on a route, with the samples `first:end`. `x`, `y` and `z` lead from its place on the
+# road to the anchor.
+MARK = record(
+    x="f8", y="f8", z="f8", along_m="f8", anchor="i8", first="i8", end="i8", leg="i8",
+    offset_m="f8", speed_mps="f8", strays="?",
+)  # fmt: skip
+# A fix on a route. The flags are about the step that ends with it, and `cut_m` is how far the
 # fix lies beyond the end of the route.
 SAMPLE = record(
     row="i8", time_ms="i8", raw_m="f8", along_m="f8", typical_s="f8",
-    leg="i4", pooled_from="i4", cut_m="f4", noise_m="f4", confidence="f4", measured="?",
+    mark="i4", leg="i4", pooled_from="i4", cut_m="f4", noise_m="f4", confidence="f4",
+    measured="?", doubted="?", silent="?",
 )  # fmt: skip
 
 
 class Path(NamedTuple):
-    """Room for one route: its shape, where each leg lies along it, and its fixes."""
+    """Room for one route: its shape, where each leg lies along it, its anchors and its fixes."""
 
     vertices: np.ndarray
     spans: np.ndarray
+    marks: np.ndarray
     samples: np.ndarray
 
 
@@ -59,7 +67,7 @@ def lay_out(network: Network, legs: np.ndarray, path: Path) -> int:
         span.start_m, span.start_typical_s = along_m, typical_s
         along_m += exit_m - entry_m
         typical_s += (exit_m - entry_m) / network.segment_speed_mps[leg.segment]
-        span.end_m = along_m
+        span.end_m, span.end_typical_s = along_m, typical_s
     return count
 
 
@@ -84,6 +92,21 @@ def _line_at(vertices: np.ndarray, line: int, along_m: float) -> int:
         line -= 1
     while line < len(vertices) - 2 and vertices[line + 1].along_m < along_m:
         line += 1
+    return line
+
+
+@inlined
+def _away(position: Record, vertices: np.ndarray, line: int, along_m: float) -> Xyz:
+    a, b = vertices[line], vertices[line + 1]
+    share = (along_m - a.along_m) / (b.along_m - a.along_m + 1e-9)
+    x, y, z = a.x + (b.x - a.x) * share, a.y + (b.y - a.y) * share, a.z + (b.z - a.z) * share
+    return position.x - x, position.y - y, position.z - z
+
+
+@inlined
+def place_mark(mark: Record, anchor: Record, vertices: np.ndarray, line: int) -> int:
+    line = _line_at(vertices, line, mark.along_m)
+    mark.x, mark.y, mark.z = _away(anchor, vertices, line, mark.along_m)
     return line
 
 
@@ -139,6 +162,14 @@ def smooth(samples: np.ndarray) -> None:
         spread = count * tt - t * t
         slope = (count * ts - t * s) / spread if spread > 0.1 * count**2 else 0.0
         now.along_m = now.raw_m + (s - slope * t) / count
+    # The order of fixes that share a time is unknown, so no distance may lie between them.
+    first, total_m = 0, 0.0
+    for i in range(len(samples)):
+        total_m += samples[i].along_m
+        if i + 1 == len(samples) or samples[i + 1].time_ms > samples[i].time_ms:
+            for sample in samples[first : i + 1]:
+                sample.along_m = total_m / (i + 1 - first)
+            first, total_m = i + 1, 0.0
 
 
 @compiled
@@ -216,13 +247,8 @@ def write_places(
     line = wide(0)
     for sample in samples:
         line = _line_at(vertices, line, sample.along_m)
-        a, b, fix = vertices[line], vertices[line + 1], fixes[sample.row]
-        share = (sample.along_m - a.along_m) / (b.along_m - a.along_m + 1e-9)
+        away = _away(fixes[sample.row], vertices, line, sample.along_m)
         place, leg = places[sample.row], legs[sample.leg]
         place.reason, place.segment = MATCHED, leg.segment
         place.offset_m = leg.entry_m + (sample.along_m - path.spans[sample.leg].start_m)
-        place.distance_m = math.sqrt(
-            (a.x + (b.x - a.x) * share - fix.x) ** 2
-            + (a.y + (b.y - a.y) * share - fix.y) ** 2
-            + (a.z + (b.z - a.z) * share - fix.z) ** 2
-        )
+        place.distance_m = math.sqrt(dot(away, away))

@@ -9,12 +9,12 @@ _MIXER = np.int64(0x5851F42D4C957F2D)
 
 
 class LineFinder:
-    """Each line of a map, once for each direction in which it may be driven."""
+    """Each line of a map, once for each direction that the graph has."""
 
     def __init__(self, graph: RoadGraph) -> None:
         self.graph = graph
         starts = first_points(graph)
-        two_way = starts[np.diff(graph.road_first_segment)[graph.point_road[starts]] == 2]
+        two_way = starts[np.diff(graph.road_first_segment)[graph.point_road[starts]] > 1]
         from_point = np.concatenate([starts, two_way + 1])
         to_point = np.concatenate([starts + 1, two_way])
         keys = _keys(graph.point_node[from_point], graph.point_node[to_point])

@@ -19,6 +19,8 @@ _COLUMNS = {
             "length_m": pa.float64(),
             "highway": pa.string(),
             "name": pa.string(),
+            "speed_limit_kmh": pa.float64(),
+            "forbidden": pa.string(),
             "geometry": pa.large_binary(),
         }
     ),
@@ -39,6 +41,23 @@ _COLUMNS = {
             "new_segment": pa.int32(),
             "old_share": pa.float64(),
             "new_share": pa.float64(),
+        }
+    ),
+    "map_error_rows": pa.schema(
+        {
+            "id": pa.int32(),
+            "result_set": pa.string(),
+            "kind": pa.string(),
+            "way_id": pa.int64(),
+            "lon": pa.float64(),
+            "lat": pa.float64(),
+            "vehicles": pa.int32(),
+            "first": UTC_TIME,
+            "last": UTC_TIME,
+            "crossings": pa.int64(),
+            "highway": pa.string(),
+            "name": pa.string(),
+            "geometry": pa.large_binary(),
         }
     ),
     "trace_rows": pa.schema(

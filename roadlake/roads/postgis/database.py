@@ -14,6 +14,7 @@ from psycopg import sql
 
 from roadlake.base.clock import day_of
 from roadlake.base.postgres.connection import connect, transaction
+from roadlake.base.postgres.transactions import take_lock
 from roadlake.errors import ConflictError, ServiceError
 from roadlake.lake.ownership.claims import Ownership
 from roadlake.roads.changes import Change
@@ -26,6 +27,7 @@ from roadlake.roads.postgis.windows import replace_rows, stored_counters
 log = logging.getLogger(__name__)
 
 _SEGMENTS_AT_ONCE = 50_000
+_MAP_ERRORS_LOCK = int.from_bytes(b"errors")
 
 _MISSING_SEGMENTS = """
 SELECT array_agg(wanted) FROM unnest(%s::integer[]) AS wanted
@@ -159,6 +161,14 @@ class PostgisDatabase:
                 *map(self._register_map, (old_map, new_map)),
             ):
                 copy_into(connection, "crosswalk_rows", rows, pair_key=pair_key)
+
+    def replace_map_errors(self, result_set: str, errors: pa.Table) -> None:
+        errors = errors.append_column("id", [np.arange(1, len(errors) + 1)])
+        errors = errors.append_column("result_set", pa.repeat(result_set, len(errors)))
+        with self.transaction() as connection:
+            take_lock(connection, _MAP_ERRORS_LOCK)
+            connection.execute("DELETE FROM roadlake.map_error_rows")
+            copy_into(connection, "map_error_rows", errors)
 
     def activate(self, result_set: str, map_id: str, activated_at: int = 0) -> None:
         """Make the views show this result set, in one step, unless a later one is shown."""

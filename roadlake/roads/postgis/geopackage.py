@@ -23,6 +23,10 @@ _COLUMNS = pa.schema(
         "vehicles": pa.int32(),
         "name": pa.string(),
         "highway": pa.string(),
+        "distance_m": pa.float64(),
+        "duration_s": pa.float64(),
+        "speed_limit_kmh": pa.float64(),
+        "forbidden": pa.string(),
         "geometry": pa.binary(),
     }
 )

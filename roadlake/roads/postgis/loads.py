@@ -83,7 +83,7 @@ class PostgisLoads:
 
     def _load_crosswalk(self, database: PostgisDatabase, old_map: str, new_map: str) -> None:
         if not database.has_crosswalk(old_map, new_map):
-            rows = self.maps.diff(old_map, new_map).crosswalk
+            rows = self.maps.diff(old_map, new_map).open_crosswalk
             for map_id, name in ((old_map, "old_segment"), (new_map, "new_segment")):
                 load_segments(database, map_id, self.maps.graph(map_id), rows[name].to_numpy())
             database.load_crosswalk(old_map, new_map, rows)

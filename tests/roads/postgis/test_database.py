@@ -31,6 +31,8 @@ def roads(count=10, first_way=0, name="Rua Nova"):
             "length_m": pa.array([120.5] * count, pa.float32()),
             "highway": pa.array(["primary"] * count).dictionary_encode(),
             "name": [name] * count,
+            "speed_limit_kmh": [50.0] * count,
+            "forbidden": pa.nulls(count, pa.string()),
             "geometry": [LINE.wkb] * count,
         }
     )
@@ -86,6 +88,7 @@ def test_the_views_show_what_was_loaded(db, read):
     start = datetime(2025, 10, 26, tzinfo=UTC)
     geom = shapely.to_wkb(shapely.set_srid(LINE, 4326), hex=True, include_srid=True)
     speed = (start, 4, 2**40, -7, 120.5, 36, 3, 2, False, "Rua Nova", "primary", geom)
+    speed += (360, 36, 50, None)
     trace = (start, "van", 4, start, start, 5, 36, 0.5, geom)
     rows = [row[1:] for view in VIEWS for row in read(f"SELECT * FROM roadlake.{view}")]
     assert rows == [speed, speed, trace]

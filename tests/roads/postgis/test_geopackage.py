@@ -22,6 +22,10 @@ ROW = {
     "vehicles": 2,
     "name": "Praça\0 'Nova'",
     "highway": "primary",
+    "distance_m": 365.0,
+    "duration_s": 36.0,
+    "speed_limit_kmh": 50.0,
+    "forbidden": "wrong_way",
 }
 SPEEDS = pa.Table.from_pylist([ROW | {"geometry": LINE.wkb}])
 

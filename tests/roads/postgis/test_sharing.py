@@ -7,7 +7,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 
-from roadlake.roads.postgis import schema
+from roadlake.roads.postgis import columns, schema
 from roadlake.roads.postgis.database import PostgisDatabase
 from tests.roads.postgis.test_database import DAY_MS, MIDNIGHT, WINDOW_MS, load_map, results, shown
 from tests.roads.postgis.test_setup import as_guest
@@ -113,6 +113,9 @@ def test_an_upgrade_keeps_the_rows_and_narrows_the_first_releases_grant(
     )
     with monkeypatch.context() as released:
         released.setattr(schema, "_MIGRATIONS", ["schema_1.sql"])
+        newer = "speed_limit_kmh", "forbidden"
+        first = pa.schema(each for each in columns._COLUMNS["segments"] if each.name not in newer)
+        released.setitem(columns._COLUMNS, "segments", first)
         with PostgisDatabase(postgis_url, "project") as db:
             fill(db)
             identity = db.identity

@@ -1,0 +1,112 @@
+"""A map's source in one ZIP file, from which a later release can build its own graph."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import osmium
+import shapely
+from osmium.filter import KeyFilter
+
+from roadlake.errors import InputError
+from roadlake.maps.graph import RoadGraph
+from roadlake.maps.lines import read_lines
+from roadlake.maps.osm import OSM_SUFFIXES, osm_file, read_osm
+from roadlake.settings.maps import LineFields
+
+KEPT_SUFFIX = "source.zip"
+_ABOUT = "roadlake.json"
+# Of a larger OSM file, only the area is kept.
+_WHOLE_BYTES = 50 << 20
+_COMPANIONS = {
+    ".shp": (".shx", ".dbf", ".prj", ".cpg"),
+    ".tab": (".dat", ".map", ".id"),
+    ".mif": (".mid",),
+}
+
+
+@dataclass(frozen=True)
+class MapSource:
+    path: Path
+    area: shapely.Geometry | None
+    fields: LineFields
+    layer: str | None
+
+    @property
+    def is_osm(self) -> bool:
+        return self.path.name.lower().endswith(OSM_SUFFIXES)
+
+    def read(self) -> RoadGraph:
+        if self.is_osm:
+            return read_osm(self.path, self.area)
+        return read_lines(self.path, self.fields, self.layer, self.area)
+
+
+def pack(source: MapSource, graph: RoadGraph, target: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(target, "w") as packed:
+        path = source.path
+        if source.is_osm and source.area and path.stat().st_size > _WHOLE_BYTES:
+            _write_area(path, source.area, graph, path := Path(folder, "area.osm.pbf"))
+        for file in _files_of(path):
+            method = zipfile.ZIP_STORED if file.suffix == ".pbf" else zipfile.ZIP_DEFLATED
+            with file.open("rb") as content:
+                # Not `write`, which refuses a file that is dated before 1980.
+                (
+                    entry := zipfile.ZipInfo(str(file.relative_to(path.parent)))
+                ).compress_type = method
+                with packed.open(entry, "w", force_zip64=True) as copy:
+                    shutil.copyfileobj(content, copy)
+        about = {"file": path.name, "area": source.area and source.area.wkb_hex}
+        packed.writestr(
+            _ABOUT, json.dumps(about | {"fields": vars(source.fields), "layer": source.layer})
+        )
+
+
+def unpack(path: Path, folder: Path) -> MapSource:
+    try:
+        with zipfile.ZipFile(path) as packed:
+            about = json.loads(packed.read(_ABOUT))
+            packed.extractall(folder)
+        area, fields = shapely.from_wkb(about["area"]), LineFields(**about["fields"])
+        return MapSource(folder / Path(about["file"]).name, area, fields, about["layer"])
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, shapely.errors.GEOSException):
+        raise InputError(f"{path} is damaged, or is not the kept source of a map.") from None
+
+
+def _files_of(path: Path) -> list[Path]:
+    """Some formats are a folder, and a Shapefile or MapInfo table has companions."""
+    if path.is_dir():
+        return sorted(file for file in path.rglob("*") if file.is_file())
+    endings = _COMPANIONS.get(path.suffix.lower(), ())
+    others = (file for file in path.parent.iterdir() if endings and file.stem == path.stem)
+    return [path, *sorted(file for file in others if file.suffix.lower() in endings)]
+
+
+def _write_area(path: Path, area: shapely.Geometry, graph: RoadGraph, target: Path) -> None:
+    """Also the ways that no car takes, and every tag."""
+    west, south, east, north = area.bounds
+    ways, index = set(graph.road_way.tolist()), f"sparse_file_array,{target.parent}/nodes"
+
+    def is_inside(node: osmium.osm.NodeRef) -> bool:
+        place = node.location
+        return place.valid() and west <= place.lon <= east and south <= place.lat <= north
+
+    items = osmium.FileProcessor(osm_file(path)).with_locations(index)
+    items = items.with_filter(osmium.filter.EntityFilter(osmium.osm.WAY | osmium.osm.RELATION))
+    with osmium.BackReferenceWriter(str(target), osm_file(path), remove_tags=False) as writer:
+        for item in items.with_filter(KeyFilter("highway", "route", "type")):
+            if isinstance(item, osmium.osm.Way):
+                ends = (item.nodes[0], item.nodes[-1]) if len(item.nodes) else ()
+                if item.id in ways or any(map(is_inside, ends)):
+                    ways.add(item.id)
+                    writer.add_way(item)
+            elif isinstance(item, osmium.osm.Relation) and _restricts(item, ways):
+                writer.add_relation(item)
+
+
+def _restricts(relation: osmium.osm.Relation, ways: set[int]) -> bool:
+    is_restriction = (relation.tags.get("type") or "").startswith("restriction")
+    return is_restriction and any(m.type == "w" and m.ref in ways for m in relation.members)

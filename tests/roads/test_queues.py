@@ -1,0 +1,152 @@
+"""A long standstill is a queue or parking, by the road, the creeping and the other vehicles."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+from roadlake.base.clock import Period
+from roadlake.operations.erasure import erase
+from roadlake.roads.speeds import describe_speeds, measure_in_parts, measure_speeds
+from tests.support.projects import import_fixes, refresh
+from tests.support.roads import Roads, drive
+from tests.support.truth import match_by_window
+
+CONDITIONS = pytest.mark.parametrize(("every_s", "noise_m"), [(1, 3), (5, 5), (30, 5)])
+FREE_S = 100  # for way 2, at 72 km/h
+
+
+def road(highway, **tags):
+    roads = Roads()
+    roads.way((-1000, 0), (0, 0), highway=highway)
+    roads.way((0, 0), (2000, 0), highway=highway, **tags)
+    roads.way((2000, 0), (3000, 0), highway=highway)
+    return roads
+
+
+def van(number, stands_s, starts_s=0, every_s=5, noise_m=3):
+    at_m, at_s = 1000 - 8 * number, 95 - 0.4 * number
+    stop = (at_s, at_m, 0), (at_s + stands_s, at_m, 0)
+    rows = drive(
+        (0, -900, 0),
+        *stop,
+        (190 + stands_s, 2900, 0),
+        every_s=every_s,
+        noise_m=noise_m,
+        seed=number,
+    )
+    return Roads().fixes(np.add(rows, [starts_s + 3 * number, 0, 0]), f"van {number}")
+
+
+def middle(roads, *vans):
+    graph = roads.graph()
+    speeds = measure_speeds(match_by_window(graph, pa.concat_tables(vans), 5).pieces)
+    return describe_speeds(graph, speeds).filter(pc.field("way_id") == 2).to_pandas()
+
+
+def seconds_a_pass(roads, *vans):
+    rows = middle(roads, *vans)
+    return 2000 * rows["duration_s"].sum() / rows["distance_m"].sum()
+
+
+@CONDITIONS
+@pytest.mark.parametrize("stands_s", [100, 150, 300, 900, 2400])
+def test_a_queue_on_a_motorway_counts_however_long_it_lasts(every_s, noise_m, stands_s):
+    vans = [van(number, stands_s, 0, every_s, noise_m) for number in range(4)]
+    rows = middle(road("motorway"), *vans)
+    assert rows["duration_s"].sum() == pytest.approx(4 * (FREE_S + stands_s), rel=0.03)
+    assert (rows["vehicles"].max(), rows["traversals"].sum()) == (4, 4)
+    assert rows["speed_kmh"].min() >= 0.1 and rows["distance_m"].min() > 0
+
+
+@CONDITIONS
+@pytest.mark.parametrize(
+    ("highway", "vans", "counts"),
+    [
+        ("motorway", 1, True),
+        ("trunk", 1, True),
+        ("primary", 1, False),
+        ("primary", 2, False),
+        ("primary", 3, True),
+        ("residential", 5, False),
+    ],
+)
+def test_the_smaller_the_road_the_more_vehicles_make_a_queue(
+    every_s, noise_m, highway, vans, counts
+):
+    fleet = [van(number, 240, 0, every_s, noise_m) for number in range(vans)]
+    assert seconds_a_pass(road(highway), *fleet) == pytest.approx(FREE_S + 240 * counts, rel=0.1)
+
+
+@pytest.mark.parametrize(("highway", "parked"), [("motorway", 1), ("primary", 3)])
+def test_those_whom_others_drive_past_are_parked(highway, parked):
+    standing = [van(number, 900) for number in range(parked)]
+    passing = [van(10 + number, 0, starts_s=90 * number) for number in range(12)]
+    assert seconds_a_pass(road(highway), *standing, *passing) == pytest.approx(FREE_S, rel=0.03)
+
+
+def test_vans_that_park_in_one_street_and_leave_each_in_its_own_time_are_no_queue():
+    vans = [van(number, stands_s) for number, stands_s in enumerate([130, 190, 250, 310])]
+    assert seconds_a_pass(road("primary"), *vans) == pytest.approx(FREE_S, rel=0.03)
+
+
+def test_those_who_passed_before_a_queue_began_do_not_make_it_parking():
+    vans = van(0, 0), van(1, 0, starts_s=20), van(2, 300, starts_s=120)
+    assert seconds_a_pass(road("motorway"), *vans) == pytest.approx(FREE_S + 100, rel=0.05)
+
+
+@CONDITIONS
+@pytest.mark.parametrize(("highway", "counts"), [("primary", True), ("residential", False)])
+def test_creeping_is_a_queue_on_a_main_road_and_a_delivery_round_elsewhere(
+    every_s, noise_m, highway, counts
+):
+    stops = [(95 + 190 * n + wait, 1000 + 70 * n, 0) for n in range(3) for wait in (0, 180)]
+    rows = drive((0, -900, 0), *stops, (743, 2900, 0), every_s=every_s, noise_m=noise_m)
+    seconds = seconds_a_pass(road(highway), Roads().fixes(rows))
+    assert seconds == pytest.approx(653 if counts else FREE_S, rel=0.15)
+
+
+def test_a_jam_in_a_tunnel_counts_though_no_fix_shows_it():
+    rows = [*drive((0, -900, 0), (44, -20, 0)), *drive((330, 2020, 0), (374, 2900, 0))]
+    assert seconds_a_pass(road("primary", tunnel="yes"), Roads().fixes(rows)) > 270
+
+
+def test_a_van_that_stands_on_a_motorway_all_day_is_no_queue():
+    fixes = Roads().fixes(drive((0, 1000, 5), (20_000, 1000, 5), every_s=15, noise_m=3))
+    assert len(middle(road("motorway"), fixes)) == 0
+
+
+def test_a_window_in_parts_has_the_same_queues():
+    graph = road("primary").graph()
+    vans = [van(0, 400), van(1, 400), van(2, 400), van(3, 0, starts_s=260)]
+    parts = [match_by_window(graph, each, 5).pieces for each in vans]
+    whole = measure_speeds(pa.concat_tables(parts))
+    assert (
+        measure_in_parts(lambda columns: [p.select(columns or p.column_names) for p in parts])
+        == whole
+    )
+    assert whole != measure_speeds(pa.concat_tables(parts[:3]))
+
+
+def test_late_data_and_erasure_make_and_unmake_a_queue(new_project, tmp_path):
+    def project_with(*vans):
+        project = new_project()
+        project.maps.add(road("primary").write(tmp_path / "map.osm"))
+        import_fixes(project, pa.concat_tables(vans))
+        refresh(project)
+        return project
+
+    def speeds(project):
+        return project.speeds.read().to_arrow()
+
+    vans = [van(0, 180), van(1, 180), van(2, 180), van(3, 0, starts_s=80)]
+    project, seen = project_with(*vans[:2]), []
+    for count in (3, 4):
+        import_fixes(project, vans[count - 1])
+        refresh(project)
+        assert speeds(project) == speeds(project_with(*vans[:count]))
+        seen.append(pc.min(speeds(project)["speed_kmh"]).as_py())
+    erase(project, "van 3", Period())
+
+    assert speeds(project) == speeds(project_with(*vans[:3]))
+    assert seen[0] < 40 < 60 < seen[1]
