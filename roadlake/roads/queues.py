@@ -70,6 +70,9 @@ def touched_windows(stands: pa.Table, pieces: pa.Table) -> set[int]:
     """Those in which the pieces drive on a segment with one of these stands."""
     starts = _ms(pieces["window_start"])[pc.list_parent_indices(pieces["segments"]).to_numpy()]
     passed = _places(starts, pc.list_flatten(pieces["segments"]))
+    # A piece's own stand may lie on a segment that it reaches only in the window's margin.
+    own = flattened(pieces, "stands")
+    starts, passed = np.append(starts, _ms(own["window_start"])), np.append(passed, places_of(own))
     return set(starts[np.isin(passed, places_of(stands))].tolist())
 
 

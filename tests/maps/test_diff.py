@@ -1,3 +1,4 @@
+import dataclasses
 from itertools import pairwise
 
 import numpy as np
@@ -83,3 +84,10 @@ def test_the_shares_of_a_road_that_was_cut_and_moved_are_its_parts(cuts, y, orig
         shares = direction.sort_values("new_way_id")["old_share"]
         assert list(shares) == pytest.approx(np.diff([0, *cuts, 1000]) / 1000, abs=0.011)
     assert rows["old_from_node"].nunique() == 2
+
+
+def test_a_map_that_the_first_release_stored_has_twins_when_it_is_added_again():
+    new = street(maxspeed="70").graph()
+    old = dataclasses.replace(new, segment_limit_kmh=0 * new.segment_limit_kmh)
+
+    assert MapDiff(old, new).twins.new_of_old.tolist() == list(range(new.segment_count))

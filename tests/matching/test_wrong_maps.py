@@ -169,3 +169,31 @@ def test_leaving_the_map_and_coming_back_is_no_missing_road():
     pieces, places = match_by_window(graph := roads.graph(), fixes, 60)
     assert places["reason"].drop_null().to_pandas().mode().tolist() == ["outside_map"]
     assert len(report(graph, pieces)) == 0
+
+
+@pytest.mark.parametrize("every_s", [1, 2, 5, 15])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_one_way_is_followed_through_several_windows_and_crossed_once(every_s, seed):
+    roads = Roads()
+    roads.way((-500, 0), (0, 0))
+    roads.way((6000, 0), (0, 0), oneway="yes")
+    rows = drive((0, -450, 0), (640, 5950, 0), every_s=every_s, noise_m=3, seed=seed)
+    graph, fixes = roads.graph(), roads.fixes(rows)
+    assert kmh_by_way(graph, fixes)[2] == pytest.approx([36] * 3, rel=0.05)
+    assert report(graph, match_by_window(graph, fixes, 5).pieces, 1)["crossings"].to_pylist() == [1]
+
+
+def test_a_trace_that_begins_on_a_way_that_a_restriction_leads_through_is_measured():
+    roads = Roads()
+    ways = [roads.way((east, 0), (east + 2000, 0)) for east in (-2000, 0, 2000)]
+    roads.restrict(ways[0], [ways[1]], ways[2], "no_straight_on")
+    fixes = roads.fixes(drive((0, 100, 0), (180, 1900, 0), noise_m=3))
+    assert kmh_by_way(roads.graph(), fixes) == {2: pytest.approx([36], rel=0.03)}
+
+
+@pytest.mark.parametrize("minutes", [5, 60])
+def test_a_long_stay_in_a_yard_is_no_missing_road(minutes):
+    roads = street_with_a_way_round()
+    stay = (30, -350, 0), (50, -350, -90), (650, -350, -90), (670, -350, 0)
+    fixes = roads.fixes(drive((0, -650, 0), *stay, (700, -50, 0), noise_m=3))
+    assert len(report(roads.graph(), match_by_window(roads.graph(), fixes, minutes).pieces, 1)) == 0

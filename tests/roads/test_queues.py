@@ -150,3 +150,30 @@ def test_late_data_and_erasure_make_and_unmake_a_queue(new_project, tmp_path):
 
     assert speeds(project) == speeds(project_with(*vans[:3]))
     assert seen[0] < 40 < 60 < seen[1]
+
+
+@pytest.mark.parametrize("standing_every_s", [30, 60])
+def test_a_queue_counts_when_the_tracker_reports_less_often_in_it(standing_every_s):
+    fixes = van(0, 300, every_s=1)
+    seconds = np.arange(len(fixes))
+    fixes = fixes.filter((seconds < 100) | (seconds > 390) | (seconds % standing_every_s == 0))
+    assert seconds_a_pass(road("motorway"), fixes) == pytest.approx(FREE_S + 300, rel=0.05)
+
+
+@pytest.mark.parametrize("every_s", [5, 15, 30])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_van_on_a_lay_by_is_no_queue(every_s, seed):
+    roads = Roads()
+    roads.way((-1000, 0), (0, 0), highway="trunk")
+    roads.way((0, 0), (940, 0), (1060, 0), (2000, 0), highway="trunk")
+    roads.way((940, 0), (960, 12), (1040, 12), (1060, 0), highway="service")
+    stop = (92, 940, 0), (97, 1000, 12), (697, 1000, 12), (702, 1060, 0)
+    rows = drive((0, -900, 0), *stop, (745, 1900, 0), every_s=every_s, noise_m=3, seed=seed)
+    assert middle(roads, roads.fixes(rows))["speed_kmh"].min() > 40
+
+
+def test_a_queue_on_one_of_two_roads_that_fit_alike_counts_for_neither():
+    roads = road("trunk")
+    roads.way((0, 0), (1000, 0.5), (2000, 0), highway="trunk")
+    speeds = measure_speeds(match_by_window(roads.graph(), van(0, 200), 5).pieces)
+    assert set(describe_speeds(roads.graph(), speeds)["way_id"].to_pylist()) == {1, 3}

@@ -42,7 +42,10 @@ def find_twins(old: RoadGraph, new: RoadGraph) -> Twins:
 
 
 def _signatures(graph: RoadGraph) -> np.ndarray:
-    """A 64-bit hash of all that the matcher reads of each segment."""
+    """A 64-bit hash of what the matcher reads of each segment.
+
+    Its speed stands for its limit, which a graph of format 1 lacks.
+    """
     shapes = []
     for first in range(0, graph.segment_count, _SEGMENTS_AT_ONCE):
         segments = np.arange(first, min(first + _SEGMENTS_AT_ONCE, graph.segment_count))
@@ -54,7 +57,6 @@ def _signatures(graph: RoadGraph) -> np.ndarray:
     signatures = _hashed(
         np.concatenate(shapes),
         graph.segment_speed_mps.view(np.uint32),
-        graph.segment_limit_kmh.view(np.uint32),
         graph.segment_rule,
         np.where(
             graph.segment_opposite == NONE, WRONG_WAY, graph.segment_rule[graph.segment_opposite]

@@ -11,10 +11,13 @@ from roadlake.matching.kernels.records import Network, Record
 ENOUGH_M = 30.0  # or half of the segment
 SHORTEST_GAP_M = 40.0
 FASTEST_GAP_MPS = 45.0
+YARD_MS = 120_000  # where a vehicle stays so long off the roads, it is not on one
 
 
 @compiled
-def note_rules(network: Network, legs: np.ndarray, passages: np.ndarray, out: np.ndarray) -> int:
+def note_rules(
+    network: Network, legs: np.ndarray, passages: np.ndarray, continues: bool, out: np.ndarray
+) -> int:
     """Of the passages that are sure enough to be measured. `legs` begins with the first one's."""
     count = 0
     for i in range(len(passages)):
@@ -25,7 +28,8 @@ def note_rules(network: Network, legs: np.ndarray, passages: np.ndarray, out: np
         first, last = network.segment_from_point[segment], network.segment_to_point[segment]
         start, end = point_xyz_m(network, wide(first)), point_xyz_m(network, wide(last))
         enough_m = min(ENOUGH_M, network.segment_length_m[segment] / 2)
-        if rule in (WRONG_WAY, CLOSED) and passage.measured_m >= enough_m:
+        is_noted = i == 0 and continues and passage.entry_m >= enough_m  # By the window before.
+        if rule in (WRONG_WAY, CLOSED) and passage.measured_m >= enough_m and not is_noted:
             middle = _halfway(network, wide(first), wide(last))
             _note(out[count], rule, segment, passage.entry_ms, start, middle, end)
             count += 1
@@ -63,7 +67,8 @@ def _note_gap(anchors: np.ndarray, segment: int, dispute: Record) -> int:
     """The first and last anchor are on roads that do not lead from one to the other."""
     length_m = seconds = 0.0
     for i in range(1, len(anchors)):
-        if lost_signal(anchors[i - 1], anchors[i]):
+        parks = i > 1 and anchors[i - 1].leave_ms - anchors[i - 1].arrive_ms > YARD_MS
+        if parks or lost_signal(anchors[i - 1], anchors[i]):
             return 0
         length_m += distance_m(anchors[i - 1], anchors[i])
         seconds += seconds_between(anchors[i - 1], anchors[i])

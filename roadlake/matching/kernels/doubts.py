@@ -39,6 +39,13 @@ def mark_doubts(
             mark.strays = _strays(anchors, marks, i)
             if mark.strays or _is_no_drive(network, anchors, legs, marks[i - 1], mark):
                 _doubt(samples, mark.first, mark.first + 1, DOUBTED)
+            if _goes_nowhere(anchors, marks[i - 1], mark):
+                _doubt(
+                    samples,
+                    mark.first,
+                    mark.first + 1 if is_standing(anchor) else mark.end,
+                    DOUBTED,
+                )
 
 
 @inlined
@@ -78,14 +85,19 @@ def _strays(anchors: np.ndarray, marks: np.ndarray, i: int) -> bool:
 
 
 @inlined
+def _goes_nowhere(anchors: np.ndarray, a: Record, b: Record) -> bool:
+    """Whether the vehicle moves, but not along its route."""
+    straight_m = distance_m(anchors[a.anchor], anchors[b.anchor])
+    return b.along_m - a.along_m < straight_m / 2 - 2 * anchors[b.anchor].noise_m
+
+
+@inlined
 def _is_no_drive(
     network: Network, anchors: np.ndarray, legs: np.ndarray, a: Record, b: Record
 ) -> bool:
     """Whether the time of a step says nothing about its roads."""
     before, anchor = anchors[a.anchor], anchors[b.anchor]
     straight_m, route_m = distance_m(before, anchor), b.along_m - a.along_m
-    if route_m < straight_m / 2 - 2 * anchor.noise_m:
-        return True
     if lost_signal(before, anchor) and route_m > BLIND_DETOUR * straight_m + BLIND_DETOUR_M:
         return True
     if anchors[b.anchor - 1].leave_ms - anchors[a.anchor + 1].arrive_ms > PASSING_MS:

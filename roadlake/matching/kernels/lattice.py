@@ -77,8 +77,17 @@ def _add_leg(network: Network, legs: np.ndarray, count: int, segment: int, turns
                 leg.turn_rule = network.turn_rule[turn]
 
 
+@inlined
+def original(network: Network, segment: int) -> int:
+    """As `RoadGraph.originals`."""
+    is_against = network.segment_from_point[segment] > network.segment_to_point[segment]
+    return wide(network.road_first_segment[network.segment_road[segment]] + is_against)
+
+
 @compiled
-def weigh_rivals(lattice: Lattice, stops: np.ndarray, legs: np.ndarray, marks: np.ndarray) -> None:
+def weigh_rivals(
+    network: Network, lattice: Lattice, stops: np.ndarray, legs: np.ndarray, marks: np.ndarray
+) -> None:
     """Lower the confidence of the legs that a way of nearly the same cost does without.
 
     `marks` is room for a number for each segment.
@@ -93,18 +102,31 @@ def weigh_rivals(lattice: Lattice, stops: np.ndarray, legs: np.ndarray, marks: n
                 margin = states[other].cost - state.cost
                 if other != lattice.chosen[number] and margin < RIVAL_MARGIN:
                     none = lattice.paths[:0]
-                    _weigh(lattice, stops, legs[: stop.leg + 1], marks, other, none, margin, stop)
+                    _weigh(
+                        network,
+                        lattice,
+                        stops,
+                        legs[: stop.leg + 1],
+                        marks,
+                        other,
+                        none,
+                        margin,
+                        stop,
+                    )
         if state.rival >= 0:
             merge = stop.leg
             while merge > stop.route and legs[merge].segment != state.merge:
                 merge -= 1
             path, margin = lattice.paths[state.path_end : state.rival_end], state.margin * 1.0
-            _weigh(lattice, stops, legs[:merge], marks, wide(state.rival), path, margin, stop)
+            _weigh(
+                network, lattice, stops, legs[:merge], marks, wide(state.rival), path, margin, stop
+            )
         ends_route = state.restarts
 
 
 @compiled
 def _weigh(
+    network: Network,
     lattice: Lattice,
     stops: np.ndarray,
     legs: np.ndarray,
@@ -127,18 +149,18 @@ def _weigh(
         since -= 1
     ours = legs[max(stops[since].leg if lattice.chosen[since] >= 0 else 0, stop.route) :]
     for leg in ours:
-        marks[leg.segment] = 0
+        marks[original(network, wide(leg.segment))] = 0
     for segment in path:
-        marks[segment] = 1
+        marks[original(network, wide(segment))] = 1
     while True:
         state = states[rival]
-        marks[state.segment] = 1
+        marks[original(network, wide(state.segment))] = 1
         if rival == fork:
             break
         for segment in lattice.paths[state.path_first : state.path_end]:
-            marks[segment] = 1
+            marks[original(network, wide(segment))] = 1
         rival = wide(state.previous)
     confidence = 1 / (1 + math.exp(-margin))
     for leg in ours:
-        if not marks[leg.segment]:
+        if not marks[original(network, wide(leg.segment))]:
             leg.confidence = min(leg.confidence, confidence)

@@ -98,7 +98,11 @@ def build_pieces(
         )
         disputes = out.disputes[dispute_count:]
         count = note_rules(
-            network, route[samples[start].leg :], passages[: piece.passages], disputes
+            network,
+            route[samples[start].leg :],
+            passages[: piece.passages],
+            piece.continues,
+            disputes,
         )
         if not moves or came_from < 0 or anchors[came_from].stretch != anchors[first].stretch:
             came_from = wide(-1)

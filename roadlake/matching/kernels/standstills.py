@@ -7,7 +7,7 @@ from roadlake.maps.stopping import MAIN_ROAD, MOTORWAY, NO_STOPPING
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
 from roadlake.matching.kernels.geometry import dot, xyz_of
 from roadlake.matching.kernels.path import Path
-from roadlake.matching.kernels.records import Network, Record
+from roadlake.matching.kernels.records import SURE, Network, Record
 from roadlake.matching.kernels.timing import (
     SLOWEST_MPS,
     step_m,
@@ -17,7 +17,7 @@ from roadlake.matching.kernels.timing import (
 )
 
 STANDSTILL_M = 20.0
-IN_LANE_M = 15.0
+IN_LANE_M, NEAR_LANE_M = 8.0, 15.0  # between the two, it may be a lay-by
 CREEPING_M, CREEPING_S = 150.0, 75.0
 TUNNEL_MOUTH_M = 200.0
 PARKING, POSSIBLE, LIKELY = range(3)  # as a queue
@@ -44,7 +44,7 @@ def hold_standstills(
         if since >= 0 and (first > until + 1 or first == len(samples)):
             for step in range(since, min(until + 2, len(samples))):
                 samples[step].measured = False
-            kind = _kind(network, legs, marks, samples, since, until)
+            kind = _kind(network, legs, marks, samples, since, until, parking_ms)
             if kind != PARKING and max(since, owned[0]) < min(until + 2, owned[1]):
                 _describe(legs, path.spans, samples, since, until, owned, stands[count])
                 stands[count].is_likely = kind == LIKELY
@@ -106,13 +106,15 @@ def _kind(
     samples: np.ndarray,
     since: int,
     until: int,
+    parking_ms: int,
 ) -> int:
     middle, last = samples[(since + until) // 2], len(samples) - 1
     for step in range(max(since, 1), min(until + 1, last) + 1):
-        if samples[step].silent:
+        if samples[step].silent and step_s(samples, step) > parking_ms / 1000:
             return PARKING  # The tracker went off with the engine.
     mark, segment = marks[middle.mark], wide(legs[middle.leg].segment)
-    if dot(xyz_of(mark), xyz_of(mark)) > IN_LANE_M**2 or network.segment_rule[segment] > COPY:
+    away_m2, is_sure = dot(xyz_of(mark), xyz_of(mark)), legs[middle.leg].confidence >= SURE
+    if away_m2 > NEAR_LANE_M**2 or not is_sure or network.segment_rule[segment] > COPY:
         return PARKING
     if until == last and _is_at_tunnel(network, segment, mark.offset_m):
         return PARKING  # Or the position is frozen.
@@ -125,7 +127,7 @@ def _kind(
         or _seconds_near(samples, until + 1, wide(1)) > CREEPING_S
     )
     if (stopping >= NO_STOPPING and moves) or (stopping >= MAIN_ROAD and creeps):
-        return LIKELY
+        return LIKELY if away_m2 <= IN_LANE_M**2 else POSSIBLE
     is_possible = stopping == MOTORWAY or creeps or (stopping == MAIN_ROAD and moves)
     return POSSIBLE if is_possible else PARKING
 

@@ -14,6 +14,7 @@ from roadlake.matching.kernels.lattice import (
     OUT_OF_ROOM,
     RIVAL_MARGIN,
     Lattice,
+    original,
     weigh_rivals,
     write_routes,
 )
@@ -55,11 +56,10 @@ def find_routes(
         leg_count = write_routes(network, lattice, stops[first:end], legs, leg_count)
         if leg_count == OUT_OF_ROOM:
             break
-        weigh_rivals(lattice, stops[first:end], legs, search.segment_label)
+        weigh_rivals(network, lattice, stops[first:end], legs, search.segment_label)
         first = end
     for leg in legs[: max(leg_count, 0)]:
-        is_against = network.segment_from_point[leg.segment] > network.segment_to_point[leg.segment]
-        leg.segment = network.road_first_segment[network.segment_road[leg.segment]] + is_against
+        leg.segment = original(network, wide(leg.segment))
     return leg_count
 
 
@@ -85,14 +85,16 @@ def _forward(network: Network, anchors: np.ndarray, lattice: Lattice, search: Se
         restart_cost = off_cost + BREAK_COST / 2 + usual_cost
         off_cost += outlier_cost + usual_cost
         off_cost += OFF_ROAD_START_COST if number == 0 else 0.0
-        step.bound = math.inf
+        step.bound, most_rule_cost = math.inf, 0.0
         for target in targets:
             target.anchor, target.previous, target.restarts = number, off_from, True
             target.label, target.margin = -1, math.inf
             rule_cost = RULE_COSTS[network.segment_rule[target.segment]]
             rule_cost *= 1.0 if number else UNDER_WAY
             target.cost = restart_cost + target.own_cost + rule_cost
-            step.bound = min(step.bound, target.cost + RESTART_BEAM)
+            step.bound = min(step.bound, target.cost - rule_cost + RESTART_BEAM)
+            most_rule_cost = max(most_rule_cost, rule_cost)
+        step.bound += most_rule_cost  # A forbidden road pays off only later.
 
         skip_cost = 0.0
         for earlier in range(
