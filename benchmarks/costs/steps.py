@@ -28,13 +28,13 @@ def count_matched():
     """The matcher makes one row for each fix that it is to place."""
     from roadlake.matching import matcher
 
-    tables, counts = matcher._fixes_table, []
+    run, counts = matcher._run, []
 
-    def counting(keys, times, places):
-        counts.append(len(times))
-        return tables(keys, times, places)
+    def counting(*arguments):
+        counts.append(len((matches := run(*arguments)).fixes))
+        return matches
 
-    matcher._fixes_table = counting
+    matcher._run = counting
     return counts
 
 
