@@ -19,6 +19,7 @@ from platform_defs.assets.own import PROGRESS, load_own_assets, progress_resourc
 from platform_defs.assets.partitions import days_of
 from platform_defs.assets.profiles import traffic_assets
 from platform_defs.assets.roads import day_assets
+from platform_defs.assets.tables import tables_asset
 from platform_defs.assets.topics import topic_asset
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.alerts import alerts
@@ -30,6 +31,7 @@ from platform_defs.sensors.lookout import LOOKOUT, RESTING_S, keep_lookout
 from platform_defs.sensors.maps import base_map_watch, map_errors_watch, rematch_watch
 from platform_defs.sensors.own import own_assets_watch
 from platform_defs.sensors.profiles import traffic_watches
+from platform_defs.sensors.tables import tables_watch
 from platform_defs.sensors.topics import topic_watch
 from platform_defs.sensors.watch import Watch, as_schedule, as_sensor
 from platform_defs.upkeep import upkeep, upkeep_watch
@@ -99,10 +101,12 @@ def assemble(project: Project) -> Assembly:
     names_of(project)  # Wrong names are to fail now, and not in the midst of a run.
     if _uses_apps(project):  # Before the layers, so that one `roadlake run` archives the results.
         _add_apps(whole)
-    _add_layers(whole)
+    archives = _add_layers(whole)
     if project.settings.matched_profiles:
         _add_roads(whole)
-    whole.watches.append(upkeep_watch())
+    tables = tables_asset(archives, project.settings.matched_profiles)
+    publish = whole.job("publish_tables", "Bring the Iceberg tables up to date.", tables)
+    whole.watches += [upkeep_watch(), tables_watch(publish)]
     return whole
 
 
@@ -147,12 +151,14 @@ def _add_apps(whole: Assembly) -> None:
     whole.feeders = feeders_of(lineage)
 
 
-def _add_layers(whole: Assembly) -> None:
-    project, days = whole.project, whole.days
+def _add_layers(whole: Assembly) -> list[dg.AssetKey]:
+    """Returns the keys of their landings."""
+    project, days, landings = whole.project, whole.days, []
     # One job cannot mix day × tile assets with day assets.
     for name, layer in project.settings.layers.items():
         feeders = whole.feeders.get(Node(LAYER, name), [])
         landing = landing_asset(name, layer, project.is_streamed(name), feeders)
+        landings.append(landing.key)
         assets = *_fresh(project, [name], timedelta(), landing), cell_assets(name, layer, days)
         job = whole.job(f"land_{name}", "Archive what has arrived.", *assets)
         whole.watches.append(kafka_watch(name, job, days))
@@ -160,6 +166,7 @@ def _add_layers(whole: Assembly) -> None:
             tables = features_asset(name, layer), *table_assets(name, layer)
             job = whole.job(f"load_{name}", "Load new features.", *tables)
             whole.watches.append(features_watch(name, job))
+    return landings
 
 
 def _add_roads(whole: Assembly) -> None:

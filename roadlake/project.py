@@ -31,6 +31,7 @@ from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile, of_profi
 from roadlake.settings.plugins import load_plugin
 from roadlake.settings.project import FILE_NAME, load_settings, project_folder
 from roadlake.streams.kafka import Kafka
+from roadlake.tables import published
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from roadlake.roads.pipeline import Pipeline
     from roadlake.roads.postgis.loads import Loads
     from roadlake.roads.traces import MatchedTraces
+    from roadlake.tables.tables import Tables
     from roadlake.traffic.road_speeds import RoadSpeeds
 
 STATE_FOLDER = ".roadlake"
@@ -78,6 +80,10 @@ class Project:
         from roadlake.archive.reading import query
 
         return query(self.layer(layer), filter, original)
+
+    def sql(self, query: str, parameters: Any = None) -> "Rows":
+        """Of all layers and results. `parameters` are the values of its `?` or `$name` marks."""
+        return self.tables.sql(query, parameters)
 
     def of_profile(self, profile: VehicleProfile) -> Self:
         """The same open project, with the `matches` and `speeds` of that kind of vehicle."""
@@ -129,6 +135,13 @@ class Project:
             return PostgisLoads(self.result_sets, self.maps, url.get_secret_value(), keep)
         lock = self.state_folder / "geopackage.lock"
         return GeopackageLoads(self.result_sets, self.maps, self.geopackage, lock)
+
+    @cached_property
+    def tables(self) -> "Tables":
+        from roadlake.tables.tables import Tables
+
+        is_matching = bool(self.settings.matched_profiles)
+        return Tables(self.lake, self.layers, lambda p: self.of_profile(p).maps, is_matching)
 
     @cached_property
     def jars(self) -> "Jars":
@@ -242,7 +255,7 @@ class Project:
     def _lake_on(self, location: Path | str) -> Lake:
         catalog = Catalog(location, self._clock)
         ownership = Ownership(catalog, self.storage, self.folder, goes_further)
-        listeners = windows.follow_archive, withdrawals.follow_archive
+        listeners = windows.follow_archive, withdrawals.follow_archive, published.follow_archive
         storage = OwnedStorage(self.storage, ownership)
         return Lake(catalog, storage, ownership, listeners, self._is_handed_out)
 

@@ -12,6 +12,7 @@ from roadlake_cli import (
     project,
     running,
     speeds,
+    sql,
     worker,
 )
 from roadlake_cli.program import PrintVersion, new_app, run_program
@@ -24,6 +25,7 @@ for part in (
     worker,
     loading,
     archive,
+    sql,
     erase,
     maps,
     match,

@@ -27,4 +27,5 @@ pytest_plugins = [
     "tests.support.postgres",
     "tests.support.s3",
     "tests.support.shortcuts",
+    "tests.support.engines",
 ]

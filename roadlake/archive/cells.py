@@ -69,6 +69,16 @@ def changed_cells(
     return sorted(in_days, key=lambda place: (-place[0], place[1]))
 
 
+def changes_by_day(tx: sa.Connection, layer: str) -> dict[int, int]:
+    """For each day that has had a cell, a number that rises whenever its cells' files change."""
+    sums = sa.select(cells.c.day, sa.func.sum(cells.c.changes)).filter_by(layer=layer)
+    return {day: int(n) for day, n in tx.execute(sums.group_by(cells.c.day).order_by(cells.c.day))}
+
+
+def total_changes(tx: sa.Connection, layer: str) -> int:
+    return int(tx.scalar(sa.select(sa.func.sum(cells.c.changes)).filter_by(layer=layer)) or 0)
+
+
 def were_shown_lately(layer: Layer) -> bool:
     """Then what a topic adds to its cells can wait."""
     shown_at = int(layer.lake.catalog.fact(_shown_fact(layer.name)) or 0)

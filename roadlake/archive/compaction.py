@@ -10,11 +10,12 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.archive.cells import changed_cells, mark_seen, read_cell, show_at_once
-from roadlake.archive.committing import commit, key_set, new_batch
+from roadlake.archive.committing import commit, key_set, new_batch, replace_file
 from roadlake.archive.contents import Content, contents_in, mixed_files
 from roadlake.archive.formats import read_checked
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import DAY_MS, MINUTE_MS, Period, has_passed
+from roadlake.base.conforming import conform_table
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.base.portions import split_by_size
 from roadlake.base.retry import despite_conflicts
@@ -38,8 +39,8 @@ def compact(layer: Layer, at_once: bool = True) -> int:
     failures = Failures()
     saved = _merge_alike(layer, layer.readable_rows(layer.live_files("quarantine")), failures)
     _sort(layer, failures, at_once)
-    if layer.settings.holds_single_fixes and layer.settings.format == "parquet":
-        for file in due_for_rewrite(layer.lake, layer.name, "records"):
+    if layer.settings.format == "parquet":
+        for file in due_for_rewrite(layer.lake, layer.name, ["records"], at_once):
             with suppress(ConflictError):
                 _rewrite(layer, [file], failures)
     for day, tile in changed_cells(layer, "compacted", Period()):
@@ -49,6 +50,12 @@ def compact(layer: Layer, at_once: bool = True) -> int:
             mark_seen(layer, "compacted", [cell])
     failures.raise_any()
     return saved
+
+
+def retype(layer: Layer, file: sa.Row, schema: pa.Schema) -> None:
+    """Give a file wider types. Raises ArrowInvalid rather than round a value."""
+    table = conform_table(read_checked(layer.lake, file), schema)
+    replace_file(layer, file, contents_in(layer, file, table), effect="layout")
 
 
 def sorting_is_due(layer: Layer, at_once: bool) -> bool:

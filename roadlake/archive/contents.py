@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from roadlake.archive.layer import Layer
 from roadlake.archive.placing import Placed
 from roadlake.archive.schema import index_entries
+from roadlake.base.clock import DAY_MS
 from roadlake.errors import ConflictError, DamagedFileError
 from roadlake.lake.catalog.schema import files
 
@@ -70,6 +71,25 @@ def is_mixed(entries: Entries) -> bool:
 def mixed_files(layer: str) -> sa.Select:
     ids = sa.select(index_entries.c.file_id).filter_by(first_row=0, layer=layer)
     return files.select().where(files.c.id.in_(ids))
+
+
+def files_of_day(tx: sa.Connection, layer: str, day: int | None) -> list[sa.Row]:
+    """Each file is in one day, but for the mixed ones, which None gives.
+
+    `first` and `last` are the earliest and the latest of its windows' starts.
+    """
+    entries, others = index_entries.c, index_entries.alias().c
+    chosen = mixed_files(layer)
+    if day is not None:
+        ids = sa.select(entries.file_id).filter_by(layer=layer, number=0, first_row=None)
+        ids = ids.where(entries.window_start.between(day, day + DAY_MS - 1))
+        chosen = files.select().where(files.c.id.in_(ids))
+    ends = (
+        sa.select(end(others.window_start)).where(others.file_id == files.c.id).label(name)
+        for name, end in (("first", sa.func.min), ("last", sa.func.max))
+    )
+    described = files.c["id", "path", "size", "rows", "schema_hash"]
+    return list(tx.execute(chosen.with_only_columns(*described, *ends).order_by(files.c.path)))
 
 
 def _as_one(contents: list[Content]) -> Content:

@@ -7,7 +7,14 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from roadlake.archive.avro_files import read_avro, read_avro_schema, write_avro
-from roadlake.base.parquet import ROW_GROUP, Among, is_among, read_parquet
+from roadlake.base.parquet import (
+    ROW_GROUP,
+    Among,
+    is_among,
+    own_schema,
+    read_parquet,
+    write_parquet,
+)
 from roadlake.lake.files import Lake
 
 #: The names of columns, or a test of a name. None is all.
@@ -19,18 +26,13 @@ def encode(table: pa.Table, file_format: str) -> bytes | pa.Buffer:
         return write_avro(table)
     counting = {"_offset", "_received", "timestamp"}
     deltas = [f.name for f in table.schema if f.name in counting and _is_integral(f.type)]
-    sink = pa.BufferOutputStream()
-    pq.write_table(
+    return write_parquet(
         table,
-        sink,
         row_group_size=ROW_GROUP,
-        compression="zstd",
         use_dictionary=["vehicle_id", "_source", "_partition", "_key"],
         column_encoding=dict.fromkeys(deltas, "DELTA_BINARY_PACKED"),
         write_statistics=[*deltas, "vehicle_id"],
-        write_page_checksum=True,
     )
-    return sink.getvalue()
 
 
 def read_table(
@@ -48,7 +50,9 @@ def read_checked(lake: Lake, file: sa.Row, columns: Columns = None) -> pa.Table:
 
 def read_schema(lake: Lake, path: str) -> pa.Schema:
     with lake.opening(path) as file:
-        return read_avro_schema(file) if path.endswith(".avro") else pq.read_schema(file)
+        if path.endswith(".avro"):
+            return read_avro_schema(file)
+        return own_schema(pq.ParquetFile(file))
 
 
 def format_of(path: str) -> str:

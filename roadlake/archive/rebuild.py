@@ -28,7 +28,9 @@ from roadlake.lake.snapshots import (
 
 log = logging.getLogger(__name__)
 
-_FOLDERS = ("archive", "quarantine", "results", "maps", "catalog")
+_FOLDERS = ("archive", "quarantine", "results", "maps", "tables", "catalog")
+# They are written again, under the same name.
+_SIDE_CARS = "manifest.json", "version-hint.text"
 
 
 def rebuild_catalog(lake: Lake, take_over: bool = False) -> int:
@@ -147,7 +149,7 @@ def _adopt_strays(tx: sa.Connection, lake: Lake, stored: set[str]) -> None:
     lake.forget(tx, files.c.kind.in_(["records", "quarantine"]), files.c.state == "pending")
     unknown = stored - set(tx.scalars(sa.select(files.c.path)))
     read = {(p.layer, p.source, p.partition): p.next_offset for p in tx.execute(positions.select())}
-    strays = {path for path in unknown if posixpath.basename(path) != "manifest.json"}
+    strays = {path for path in unknown if posixpath.basename(path) not in _SIDE_CARS}
     if precious := sorted(path for path in strays if _may_be_the_only_copy(lake, path, read)):
         log.warning(
             "%d files hold records that no snapshot or journal accounts for, such as %s. They "

@@ -1,7 +1,9 @@
-"""Read no more of a Parquet file than is wanted."""
+"""Write Parquet that other engines read right, and read no more of it than is wanted."""
 
+import base64
 from bisect import bisect_left
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from roadlake.base.conforming import conform_table
+from roadlake.base.stored_columns import stored_schema
+
 #: Small enough for one vehicle or road to be a small part of a sorted file.
 ROW_GROUP = 16_384
-#: The catalog keeps this with each file that is sorted, and has statistics of what it is sorted by.
-#: The first release's files have no number, and upkeep rewrites them.
-WRITER = 2
+#: The catalog keeps this with each file that is fit for a table: one from `write_parquet`, with
+#: all of today's columns. The first release's files have no number, and upkeep rewrites them.
+WRITER = 3
+
+_OWN_SCHEMA = b"roadlake.schema"
 
 
 class Among(NamedTuple):
@@ -21,6 +28,41 @@ class Among(NamedTuple):
 
     column: str
     values: Collection[Any]
+
+
+def write_parquet(table: pa.Table, **options: Any) -> pa.Buffer:
+    """In the types of `stored_schema`. `options` are those of Arrow's writer."""
+    own, sink = packed_schema(table.schema), pa.BufferOutputStream()
+    stored, rows = _stored_form(own), options.pop("row_group_size", None)
+    with pq.ParquetWriter(
+        sink, stored, compression="zstd", write_page_checksum=True, store_schema=False, **options
+    ) as writer:
+        writer.write_table(conform_table(table, stored), rows)
+        writer.add_key_value_metadata((table.schema.metadata or {}) | {_OWN_SCHEMA: own})
+    return sink.getvalue()
+
+
+def own_schema(parquet: pq.ParquetFile) -> pa.Schema:
+    """That of the table which was written."""
+    own = (parquet.metadata.metadata or {}).get(_OWN_SCHEMA)
+    return unpacked_schema(own.decode()) if own else parquet.schema_arrow
+
+
+def packed_schema(schema: pa.Schema) -> str:
+    return (
+        base64.b64encode(pa.compress(raw := schema.serialize(), "zstd")).decode() + f" {len(raw)}"
+    )
+
+
+@lru_cache(256)
+def unpacked_schema(text: str) -> pa.Schema:
+    packed, size = text.split()
+    return pa.ipc.read_schema(pa.decompress(base64.b64decode(packed), int(size), "zstd"))
+
+
+@lru_cache(256)
+def _stored_form(packed: str) -> pa.Schema:
+    return stored_schema(unpacked_schema(packed))
 
 
 def read_parquet(
@@ -36,6 +78,8 @@ def read_parquet(
         chosen = [n for n in chosen if _may_hold(groups[n].column(column).statistics, values)]
     columns = [n for n, path in enumerate(paths) if wanted(path[0])]
     table = parquet.reader.read_row_groups(chosen, column_indices=columns, use_threads=False)
+    own = own_schema(parquet)
+    table = conform_table(table, pa.schema(map(own.field, table.column_names), own.metadata))
     firsts = np.cumsum([0, *(group.num_rows for group in groups)])
     numbers = np.concatenate([firsts[:0], *(np.arange(*firsts[n : n + 2]) for n in chosen)])
     if among is None:

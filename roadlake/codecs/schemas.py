@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from roadlake.base.conforming import conform_table
 
 #: Holds, as JSON text, values that have no one Arrow type. Other text is never a large string.
 #: Arrow's own JSON type is not used because many of its functions fail on it in nested columns.
@@ -105,40 +106,3 @@ def _wider(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     if {a, b} <= {pa.int32(), pa.uint32(), pa.int64(), pa.float32(), pa.float64()}:
         return pa.float64()
     raise _IncompatibleError
-
-
-def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The table in a schema that merging gave. Raises ArrowInvalid rather than round a value."""
-    if table.schema == schema:
-        return table
-    present = set(table.column_names)
-    columns = [
-        pa.chunked_array(
-            [_conform(part, field.type) for part in table[field.name].chunks], field.type
-        )
-        if field.name in present
-        else pa.nulls(table.num_rows, field.type)
-        for field in schema
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
-
-
-def _conform(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Arrow's own cast fails on some nested columns that hold only nulls."""
-    if values.type == kind:
-        return values
-    if values.null_count == len(values):
-        return pa.nulls(len(values), kind)
-    if pa.types.is_struct(kind):
-        present = {field.name: values.field(i) for i, field in enumerate(values.type)}
-        absent = pa.nulls(len(values))
-        children = [_conform(present.get(field.name, absent), field.type) for field in kind]
-        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
-    if not pa.types.is_nested(kind):
-        return values.cast(kind)
-    start, end = values.offsets[0], values.offsets[-1]
-    offsets = pc.subtract(values.offsets, start)
-    items = _conform(values.values[start.as_py() : end.as_py()], kind.field(0).type)
-    if pa.types.is_map(kind):
-        return pa.MapArray.from_arrays(offsets, *items.flatten(), kind, mask=values.is_null())
-    return pa.ListArray.from_arrays(offsets, items, kind, mask=values.is_null())

@@ -10,10 +10,11 @@ from psycopg import sql
 from roadlake.archive.erased import Erased
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import Period
+from roadlake.base.conforming import conform_table
 from roadlake.base.fixes import UTC_TIME
 from roadlake.codecs.base import Sightings
 from roadlake.codecs.paths import steps_of
-from roadlake.codecs.schemas import JSON, OVERFLOW_COLUMN, conform_table
+from roadlake.codecs.schemas import JSON, OVERFLOW_COLUMN
 from roadlake.codecs.ukis import META_COLUMN
 from roadlake.features.ledger import REJECTS, Ledger, by_label
 from roadlake.features.tables import MARK_COLUMN, Table, find_table, inspect_table

@@ -28,8 +28,13 @@ from roadlake.lake.storage.base import Storage
 ABANDONED_AFTER_MS = 6 * HOUR_MS
 READER_GRACE_MS = DAY_MS
 SNAPSHOT_BYTES_AN_HOUR = 10_000_000
+_LISTED_AT_ONCE = 20_000
 
 is_live = files.c.state == "live"
+#: Dropped files that a published table may still list.
+awaiting_tables = sa.select(files.c.id, files.c.listed_in).where(
+    files.c.state == "dropped", files.c.listed_in.is_not(None)
+)
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,20 @@ class Lake:
         """Those that are still pending can no longer be committed."""
         self._change_state(tx, file_ids, "pending", "dropped")
 
+    def list_in(self, table: str, file_ids: Sequence[str]) -> None:
+        """Keep them from the sweep, dropped or not, until they are released."""
+        unlisted = files.update().where(files.c.listed_in.is_distinct_from(table))
+        for portion in in_chunks(file_ids, _LISTED_AT_ONCE):
+            with self.catalog.write() as tx:
+                for chunk in in_chunks(portion):
+                    tx.execute(unlisted.where(files.c.id.in_(chunk)).values(listed_in=table))
+
+    def release(self, tx: sa.Connection, file_ids: Sequence[str]) -> None:
+        """No table lists these dropped files any more. Their readers' grace begins now."""
+        released = files.update().values(listed_in=None, state_since=self._stamp(tx))
+        for chunk in in_chunks(file_ids):
+            tx.execute(released.where(files.c.id.in_(chunk)))
+
     def forget(self, tx: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
         """Delete rows, and leave storage as it is."""
         tx.execute(files.delete().where(*which))
@@ -187,7 +206,7 @@ class Lake:
             # A rebuild needs every file that its snapshot lists, and those written since.
             # The grace also covers a commit that was under way as the snapshot began.
             limit = min(backup_from, snapshot_at(tx)) - READER_GRACE_MS
-            dropped = sa.select(files.c.id, files.c.path).filter_by(state="dropped")
+            dropped = sa.select(files.c.id, files.c.path).filter_by(state="dropped", listed_in=None)
             return list(tx.execute(dropped.where(files.c.state_since < limit, ~is_kept)))
 
     def discard(self, dropped: Sequence[sa.Row]) -> int:

@@ -1,5 +1,6 @@
 """Which files are worth rewriting. The archive and the results go by the same rules."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -7,6 +8,8 @@ import sqlalchemy as sa
 
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, live_files
+
+log = logging.getLogger(__name__)
 
 File = TypeVar("File")
 
@@ -24,11 +27,18 @@ def worth_merging(found: Sequence[File], size: Callable[[File], int]) -> list[Fi
     return [file for file in found if size(file) <= sizes[-1]] if sizes[1:] else []
 
 
-def due_for_rewrite(lake: Lake, owner: str, *kinds: str) -> Iterator[sa.Row]:
-    """One upkeep's share of the files that the first release wrote, newest first."""
+def due_for_rewrite(lake: Lake, owner: str, kinds: list[str], at_once: bool) -> Iterator[sa.Row]:
+    """The files that the first release wrote, newest first: all, or one upkeep's share."""
     old = live_files(owner, *kinds).where(files.c.writer.is_(None))
-    size = 0
-    for file in lake.catalog.rows(old.order_by(files.c.state_since.desc()).limit(_REWRITTEN_FILES)):
+    old = old.order_by(files.c.state_since.desc()).limit(None if at_once else _REWRITTEN_FILES)
+    found, size = lake.catalog.rows(old), 0
+    for number, file in enumerate(found, 1):
+        log.info("%s: rewriting file %d of %d", owner, number, len(found))
         yield file
-        if (size := size + file.size) >= _REWRITTEN_BYTES:
+        if (size := size + file.size) >= _REWRITTEN_BYTES and not at_once:
             return
+
+
+def count_old_files(tx: sa.Connection, owner: str, kind: str) -> int:
+    old = live_files(owner, kind).where(files.c.writer.is_(None))
+    return tx.execute(old.with_only_columns(sa.func.count())).scalar_one()

@@ -88,6 +88,9 @@ MATCHED_FIXES = pa.schema(
     ]
 )
 
+#: That place in WGS 84.
+SNAPPED = pa.schema([("snapped_lon", pa.float64()), ("snapped_lat", pa.float64())])
+
 #: One row for each error of a map, with its evidence.
 MAP_ERRORS = pa.schema(
     [

@@ -162,7 +162,7 @@ class ErasureSearch:
         if file.kind in ("journal", "snapshot"):
             return None
         if file.kind == "stray":
-            return {} if file.path.startswith("maps/") else None
+            return {} if file.path.startswith(("maps/", "tables/")) else None
         if file.kind not in ARCHIVED + MATCHED:
             return {}
         if not file.checksum:  # It was never committed, and may be half written.

@@ -107,6 +107,7 @@ def index_times(project: Project) -> int:
 def compact_files(project: Project, paced: bool = False) -> int:
     """Returns how many fewer files there are."""
     chores: list[Callable[[], int]] = [partial(_compact_results, project)]
+    chores += [partial(_rewrite_results, view, not paced) for view in project.by_profile()]
     chores += [partial(compact, layer, not paced) for layer in project.layers]
     return sum(each_alone(chores, lambda chore: chore()))
 
@@ -129,6 +130,14 @@ def _match_for_the_last_time(project: Project, layer: Layer, days: set[int]) -> 
             reach = max(each.window_ms + each.before_ms + each.after_ms for each in sets)
             for day in days:
                 view.pipeline.run("matched", Period(day - reach, day + DAY_MS + reach))
+
+
+def _rewrite_results(view: Project, at_once: bool) -> int:
+    from roadlake.roads.compaction import rewrite_old_results  # Slow to import.
+
+    ours = (Results(view.lake, each) for each in view.result_sets.all())
+    each_alone(ours, lambda results: rewrite_old_results(results, view.maps, at_once))
+    return 0
 
 
 def _compact_results(project: Project) -> int:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -14,11 +15,13 @@ from roadlake.errors import ConflictError
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import is_live
 from roadlake.lake.merging import due_for_rewrite, worth_merging
-from roadlake.roads.products import products_of
+from roadlake.maps.graph import RoadGraph
+from roadlake.roads.base_maps import Maps
+from roadlake.roads.positions import with_positions
+from roadlake.roads.products import STORED, products_of
 from roadlake.roads.result_files import Draft, ResultFile, drafting
-from roadlake.roads.results import Results, of_files
+from roadlake.roads.results import Results, in_period, of_files
 from roadlake.roads.schema import results as result_rows
-from roadlake.roads.schema import within
 from roadlake.roads.shard_results import discard, overtaken
 
 log = logging.getLogger(__name__)
@@ -40,17 +43,25 @@ def compact_results(results: Results, since_ms: int) -> int:
     for kind, day in sorted({(k, s - s % DAY_MS) for k, s in lake.catalog.rows(changed)}):
         for group in _worth_it(results.parts(kind, Period(day, day + DAY_MS))):
             saved += _merge(results, kind, group, failures, least=min(len(group), 2))
-    for file in due_for_rewrite(lake, set_id, "pieces", "fixes", "speeds"):
-        with lake.catalog.read() as tx:
-            parts = results.find(tx, file.kind, of_files([file.id]))
-        _merge(results, file.kind, parts, failures)
     failures.raise_any()
     return saved
 
 
+def rewrite_old_results(results: Results, maps: Maps, at_once: bool) -> None:
+    """Give the first release's files today's layout and columns."""
+    lake, result_set, failures = results.lake, results.result_set, Failures()
+    for file in due_for_rewrite(lake, result_set.id, list(STORED), at_once):
+        with lake.catalog.read() as tx:
+            parts = results.find(tx, file.kind, of_files([file.id]))
+        with failures.noting():
+            graph = maps.graph(result_set.map_id) if file.kind == "fixes" else None
+            _merge(results, file.kind, parts, failures, graph=graph)
+    failures.raise_any()
+
+
 def outdated(results: Results, tx: sa.Connection, kind: str, period: Period) -> list[ResultFile]:
     """The parts whose file also holds rows that have been replaced."""
-    parts = results.find(tx, kind, within(result_rows.c.start, period))
+    parts = results.find(tx, kind, in_period(period))
     return [part for part in parts if part.rows != part.stored_rows]
 
 
@@ -88,12 +99,21 @@ def _current_bytes(part: ResultFile) -> int:
 
 
 def _merge(
-    results: Results, kind: str, listed: list[ResultFile], failures: Failures, least: int = 1
+    results: Results,
+    kind: str,
+    listed: list[ResultFile],
+    failures: Failures,
+    least: int = 1,
+    graph: RoadGraph | None = None,
 ) -> int:
-    parts, tables = failures.read_sound(listed, results.read)
+    """With a graph, fixes get their positions anew."""
+    parts, tables = failures.read_sound(listed, partial(results.read, columns=STORED[kind].names))
     if len(parts) < least:
         return 0
-    lake, merged = results.lake, products_of(None, **{kind: pa.concat_tables(tables)})
+    shared = min((table.column_names for table in tables), key=len)
+    rows = pa.concat_tables(table.select(shared) for table in tables)
+    lake = results.lake
+    merged = products_of(None, **{kind: with_positions(graph, rows) if graph else rows})
     with suppress(ConflictError), drafting(lake, results.result_set.id, [merged]) as drafts:
         with lake.catalog.write() as tx:
             swap_files(results, tx, kind, parts, drafts)

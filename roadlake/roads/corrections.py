@@ -21,7 +21,7 @@ from roadlake.errors import ConflictError
 from roadlake.matching.tables import PIECES, Matches
 from roadlake.roads.changes import Change, note_changes, shift_changes
 from roadlake.roads.compaction import swap_files
-from roadlake.roads.products import product_of, products_of
+from roadlake.roads.products import STORED, product_of, products_of
 from roadlake.roads.queues import possible_queues, touched_windows
 from roadlake.roads.result_files import (
     Draft,
@@ -98,7 +98,7 @@ def remove_rows(
                 raise ConflictError("Another run replaced the same results first.")
             discard(tx, lake, shard_results.c.result_set == set_id)
         return None
-    table = results.read(parts[0])
+    table = results.read(parts[0], STORED[kind].names)
     gone = table.filter(is_gone := unwanted(table))
     if not len(gone) and parts[0].rows == parts[0].stored_rows:
         return None

@@ -56,6 +56,16 @@ def read_days(
     ]
 
 
+def changes_by_day(tx: sa.Connection, set_id: str, period: Period) -> dict[int, int]:
+    found = sa.select(days.c.start, days.c.changes).filter_by(result_set=set_id)
+    found = found.where(within(days.c.start, period)).order_by(days.c.start)
+    return dict(map(tuple, tx.execute(found)))
+
+
+def total_changes(tx: sa.Connection, set_id: str) -> int:
+    return int(tx.scalar(sa.select(sa.func.sum(days.c.changes)).filter_by(result_set=set_id)) or 0)
+
+
 def totals_of(tx: sa.Connection, profile: str, *names: str) -> dict[str, int]:
     """Over all days that are served, with `too_late`."""
     columns = [*(days.c.totals[name].as_float() for name in names), days.c.too_late]

@@ -24,6 +24,7 @@ from roadlake.roads.base_maps import Maps
 from roadlake.roads.changes import Change, changes_between, has_changed_vehicles
 from roadlake.roads.corrections import replace_vehicles
 from roadlake.roads.fix_source import FixSource
+from roadlake.roads.positions import positioned
 from roadlake.roads.products import is_failed, products_of
 from roadlake.roads.recipe import settings_of
 from roadlake.roads.result_files import starts_of, values_by_window
@@ -97,7 +98,7 @@ class Matcher:
                     fixes = partial(fixes_of, shard)
                     found = carried(self, starts, shard, fixes) or self.match_fixes(fixes(), starts)
                     self._reopen_failed(counters, found)
-                    yield found
+                    yield self._positioned(found)
                     if shards[1:]:
                         log.info("Matched part %d of %d of a large window", number, len(shards))
 
@@ -121,7 +122,10 @@ class Matcher:
         fixes = pa.concat_tables([FIXES.empty_table(), *ours])
         fresh = self.match_fixes(fixes, starts, is_in(keys.of(fixes, "timestamp"), changed))
         self._reopen_failed({start: change.counter for start, change in changes.items()}, fresh)
-        replace_vehicles(Results(self.sets.lake, self.result_set), changes, fresh)
+        replace_vehicles(Results(self.sets.lake, self.result_set), changes, self._positioned(fresh))
+
+    def _positioned(self, matches: Matches) -> Matches:
+        return positioned(self.maps.graph(self.result_set.map_id), matches)
 
     def match_fixes(
         self, fixes: pa.Table, starts: list[int], wanted: np.ndarray | None = None

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from roadlake.base.clock import day_of, start_of
@@ -20,10 +19,11 @@ from roadlake.base.parquet import (
     ranks_of,
     read_parquet,
     sorted_by,
+    write_parquet,
 )
 from roadlake.lake.files import Lake, Written, new_slot
 from roadlake.maps.runs import run_starts
-from roadlake.matching.tables import PIECES
+from roadlake.matching.tables import PIECES, SNAPPED
 
 #: From one row of a file up to another.
 Range = Sequence[int]
@@ -50,6 +50,8 @@ class Product:
 
     table: pa.Table
     amounts: Mapping[str, pa.ChunkedArray]
+    #: Otherwise it is from files of the first release, and upkeep adds the other columns.
+    has_all_columns: bool = True
 
     def totals_by_window(self) -> dict[int, Totals]:
         sums = (
@@ -86,9 +88,10 @@ class Draft:
 
     file: Written
     totals: dict[int, Totals]
+    writer: int | None
 
     def publish(self, tx: sa.Connection, lake: Lake) -> None:
-        lake.publish(tx, self.file, writer=WRITER)
+        lake.publish(tx, self.file, writer=self.writer)
 
     def rows(self) -> list[dict[str, Any]]:
         """For the catalog's `results`."""
@@ -111,16 +114,21 @@ def drafting(lake: Lake, set_id: str, parts: Iterable[Products]) -> Iterator[lis
                 stack.enter_context(lake.staging(slots))
             for slot, product in zip(slots, filled.values(), strict=True):
                 file = lake.write(slot, _encode(slot.kind, product.table), len(product.table))
-                drafts.append(Draft(file, product.totals_by_window()))
+                writer = WRITER if product.has_all_columns else None
+                drafts.append(Draft(file, product.totals_by_window(), writer))
         yield drafts
 
 
 def read_rows(
     lake: Lake, part: ResultFile, columns: Sequence[str] | None = None, among: Among | None = None
 ) -> tuple[pa.Table, np.ndarray]:
-    """The current rows, and their numbers in the file."""
+    """The current rows, and their numbers in the file. Positions are read only if named."""
+
+    def is_wanted(name: str) -> bool:
+        return name in columns if columns else name not in SNAPPED.names
+
     with lake.opening(part.path) as file:
-        table, numbers = read_parquet(file, lambda name: not columns or name in columns, among)
+        table, numbers = read_parquet(file, is_wanted, among)
     if part.kind == "pieces":
         table = _with_newer_lists(table, columns or PIECES.names)
     if part.rows == part.stored_rows:
@@ -129,6 +137,13 @@ def read_rows(
     is_current = np.searchsorted(bounds, numbers, "right") % 2 == 0
     is_current &= is_among(table, Among("window_start", part.starts))
     return table.filter(is_current), numbers[is_current]
+
+
+def replaced_rows(lake: Lake, part: ResultFile) -> np.ndarray:
+    """The numbers of the file's rows that no longer count, ascending."""
+    is_replaced = np.ones(part.stored_rows, bool)
+    is_replaced[read_rows(lake, part, ["window_start"])[1]] = False
+    return np.flatnonzero(is_replaced)
 
 
 def _with_newer_lists(pieces: pa.Table, wanted: Sequence[str]) -> pa.Table:
@@ -171,15 +186,11 @@ def by_window(kind: str, table: pa.Table) -> pa.Table:
 
 
 def _encode(kind: str, table: pa.Table) -> pa.Buffer:
-    layout, sink = _LAYOUTS[kind], pa.BufferOutputStream()
-    pq.write_table(
+    layout = _LAYOUTS[kind]
+    return write_parquet(
         sorted_by(table, layout.sorted_by, "window_start"),
-        sink,
         row_group_size=layout.row_group,
-        compression="zstd",
         use_dictionary=["window_start", "vehicle_id", "reason"],
         column_encoding=dict.fromkeys(layout.rising, "DELTA_BINARY_PACKED"),
         write_statistics=["window_start", layout.sorted_by],
-        write_page_checksum=True,
     )
-    return sink.getvalue()

@@ -370,6 +370,13 @@ def profiles_with_results(lake: Lake) -> list[VehicleProfile]:
     return lake.catalog.values(sa.select(result_sets.c.profile).distinct())
 
 
+def served_spans(tx: sa.Connection) -> list[Span]:
+    """Of all profiles."""
+    serving = result_sets.select().where(result_sets.c.serves_from < result_sets.c.serves_until)
+    found = tx.execute(serving.order_by(*result_sets.c["profile", "serves_from"])).mappings()
+    return [Span(each := ResultSet(**row), each.served) for row in found]
+
+
 def _stored(tx: sa.Connection, profile: VehicleProfile) -> list[ResultSet]:
     ordered = result_sets.select().order_by(result_sets.c.active.desc(), result_sets.c.created_at)
     return [ResultSet(**row) for row in tx.execute(ordered.filter_by(profile=profile)).mappings()]

@@ -95,7 +95,7 @@ class Results:
     def parts(self, kind: str, period: Period) -> list[ResultFile]:
         """Oldest first."""
         with self.lake.catalog.read() as tx:
-            return self.find(tx, kind, within(results.c.start, period))
+            return self.find(tx, kind, in_period(period))
 
     def parts_of(self, kind: str, starts: Collection[int]) -> list[ResultFile]:
         with self.lake.catalog.read() as tx:
@@ -216,6 +216,10 @@ class Results:
 
     def tally(self, tx: sa.Connection, starts: Iterable[int]) -> None:
         tally(tx, self.result_set.id, starts, self.lake.catalog.now_ms())
+
+
+def in_period(period: Period) -> sa.ColumnElement[bool]:
+    return within(results.c.start, period)
 
 
 def of_windows(starts: Collection[int]) -> sa.ColumnElement[bool]:

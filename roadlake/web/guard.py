@@ -13,12 +13,12 @@ from roadlake.herd.manifests import REST
 from roadlake.web.access import TOKEN_FILE, is_same_token
 from roadlake.web.address import names_loopback
 from roadlake.web.proxies import is_forwarded, is_from_another_account
-from roadlake.web.refusals import refusal
+from roadlake.web.refusals import ICEBERG, refusal
 
 _READS = ("GET", "HEAD")
 _PAGES = ("/", "/docs")
 # What users have stored, as opposed to the speeds that were made from it.
-_RAW_DATA = (REST, PREFIX, jars.ROUTE)
+_RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG)
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",

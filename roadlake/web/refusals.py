@@ -1,4 +1,4 @@
-"""Errors in the body that each API's clients can read: herd's, NGSI-LD's, or else FastAPI's."""
+"""Errors in the body that the clients of herd, NGSI-LD, Iceberg or else FastAPI can read."""
 
 import json
 import re
@@ -13,6 +13,8 @@ from fastapi.routing import APIRoute
 from roadlake.apps.ngsi.documents import PREFIX, AlreadyExistsError, UnsupportedError
 from roadlake.errors import ConflictError, InputError, NotFoundError, RoadlakeError
 from roadlake.herd.manifests import REST
+
+ICEBERG = "/iceberg"
 
 _STATUS = {
     NotFoundError: 404,
@@ -56,6 +58,11 @@ def refusal(
     elif path.startswith(REST):
         body = {"statusCode": status, "statusDescription": HTTPStatus(status).phrase}
         body |= {"message": message, "messageDetails": []}
+    elif path.startswith(ICEBERG):
+        kind = HTTPStatus(status).phrase.title().replace(" ", "")
+        if status == 404:
+            kind = "NoSuchTable" if "/tables/" in path else "NoSuchNamespace"
+        body = {"error": {"message": message, "type": f"{kind}Exception", "code": status}}
     return Response(json.dumps(body), status, headers, "application/json")
 
 

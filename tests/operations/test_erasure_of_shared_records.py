@@ -17,8 +17,8 @@ from roadlake.archive.rewriting import reindex, replay_quarantine
 from roadlake.archive.totals import totals, unaccounted
 from roadlake.archive.verify import verify
 from roadlake.base.clock import Period, period_between, to_ms
+from roadlake.base.conforming import conform_table
 from roadlake.codecs.records import RecordCodec
-from roadlake.codecs.schemas import conform_table
 from roadlake.lake.catalog.schema import facts
 from roadlake.operations import erasure
 from roadlake.operations.upkeep import index_times

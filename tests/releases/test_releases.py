@@ -66,7 +66,9 @@ class Pinned:
         with api.open(self.folder) as project:
             owners = ["gps", *(each.id for each in project.result_sets.all())]
             kinds = "records", "pieces", "fixes", "speeds"
-            return [f for owner in owners for f in due_for_rewrite(project.lake, owner, *kinds)]
+            return [
+                f for owner in owners for f in due_for_rewrite(project.lake, owner, kinds, True)
+            ]
 
 
 @pytest.fixture(params=PINS, ids=lambda path: f"{path.parent.name}-{path.name.split('.')[0]}")

@@ -34,6 +34,8 @@ files = Table(
     Column("crc", Text),
     # Of records and results: see `base/parquet.py`.
     Column("writer", Integer),
+    # A table that lists it, or did. The sweep spares it until that has a version without it.
+    Column("listed_in", Text),
     # The rest is set for records and quarantine files only.
     Column("definition", Text),
     Column("archived_at", BigInteger),

@@ -1,0 +1,1 @@
+"""Layers and results as tables: Apache Iceberg for other engines, and SQL."""

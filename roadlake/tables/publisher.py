@@ -1,0 +1,125 @@
+"""Keep each table's Iceberg metadata in step with the catalog."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.base.clock import MINUTE_MS, has_passed
+from roadlake.base.failures import Failures
+from roadlake.base.retry import despite_conflicts
+from roadlake.errors import ConflictError, SettingsError
+from roadlake.lake.catalog.database import get_fact, set_fact
+from roadlake.lake.files import Lake, awaiting_tables
+from roadlake.tables.listing import Listing, digest, keep_exact
+from roadlake.tables.schema import parts, published
+from roadlake.tables.source import Source
+from roadlake.tables.versions import (
+    NextVersion,
+    hint_path,
+    metadata_path,
+    owner_of,
+    stored_versions,
+)
+
+#: With a sensor's interval and a run, tables are then at most 10 minutes behind.
+PAUSE_MS = 8 * MINUTE_MS
+_FACT = "tables_published_at"
+_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Publisher:
+    lake: Lake
+    sources: Sequence[Source]
+
+    def is_due(self, paced: bool = False) -> bool:
+        with self.lake.catalog.read() as tx:
+            since_ms, now_ms = int(get_fact(tx, _FACT) or 0), self.lake.catalog.now_ms()
+            if paced and not has_passed(PAUSE_MS, since_ms, now_ms):
+                return False
+            marks = {source.name: _mark(tx, source) for source in self.sources}
+            return marks != _stored_marks(tx) or bool(tx.execute(awaiting_tables.limit(1)).first())
+
+    def publish(self) -> int:
+        """Returns how many tables got a new version. One that fails keeps its last."""
+        lake, failures, count = self.lake, Failures(), 0
+        with lake.catalog.turn("tables"):
+            began_ms = lake.catalog.now_ms()
+            with lake.catalog.read() as tx:
+                marks, waiting = _stored_marks(tx), tx.execute(awaiting_tables).all()
+            failed = {source.name for source in self.sources}
+            for name in marks.keys() - failed:
+                self._withdraw(name)
+            for source in self.sources:
+                with failures.noting():
+                    count += self._publish(source, marks.get(source.name))
+                    failed.remove(source.name)
+            with lake.catalog.write() as tx:
+                lake.release(tx, [file.id for file in waiting if file.listed_in not in failed])
+                if not failed:
+                    set_fact(tx, _FACT, str(began_ms))
+        failures.raise_any()
+        return count
+
+    def _publish(self, source: Source, last_mark: str | None) -> bool:
+        source.prepare()
+        with self.lake.catalog.read() as tx:
+            if (mark := _mark(tx, source)) == last_mark:
+                return False
+        try:
+            listing = despite_conflicts(lambda: self._listing(source), _TRIES)
+        except SettingsError as error:
+            self._withdraw(source.name, mark, str(error))
+            return False
+        return NextVersion(listing).publish()
+
+    def _listing(self, source: Source) -> Listing:
+        """Files whose whole numbers have joined floating ones are rewritten first."""
+        with self.lake.catalog.read() as tx:
+            listing = Listing.read(tx, source)
+        columns = listing.columns
+        if not columns.widened:
+            return listing
+        narrow = {s: own for s, own in listing.shapes.items() if columns.narrow_ids(own)}
+        keys = {key for key, row in listing.stored.items() if narrow.keys() & row.shapes}
+        with self.lake.catalog.read() as tx:
+            found = Listing.read(tx, source, lambda part: part.key in keys).files.values()
+        for file in (file for files in found for file in files if file.shape in narrow):
+            try:
+                source.retype(file, columns.widen(narrow[file.shape]))
+            except pa.ArrowInvalid:
+                keep_exact(source, columns.narrow_ids(narrow[file.shape]))
+                break
+        raise ConflictError(f"The table {source.name} keeps getting files with other types.")
+
+    def _withdraw(self, name: str, mark: str = "", problem: str = "") -> None:
+        """A reader with no server would take any metadata file that is left for the newest."""
+        lake = self.lake
+        versions = stored_versions(lake, name)
+        for error in lake.delete(
+            [hint_path(name), *(metadata_path(name, n) for n in versions)]
+        ).values():
+            raise error
+        with lake.catalog.write() as tx:
+            last = tx.scalar(sa.select(published.c.version).filter_by(name=name)) or 0
+            lake.drop_all(tx, owner_of(name))
+            for table in (parts, published):
+                tx.execute(table.delete().filter_by(name=name))
+            if problem:
+                row = {"name": name, "mark": mark, "version": max([last, *versions])}
+                tx.execute(
+                    published.insert(), row | {"problem": problem, "file_ids": [], "shapes": {}}
+                )
+
+
+def _mark(tx: sa.Connection, source: Source) -> str:
+    try:
+        return digest(source.lake, source.mark(tx))
+    except SettingsError as error:
+        return digest(source.lake, str(error))
+
+
+def _stored_marks(tx: sa.Connection) -> dict[str, str]:
+    return dict(map(tuple, tx.execute(sa.select(published.c.name, published.c.mark))))

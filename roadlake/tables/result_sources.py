@@ -1,0 +1,122 @@
+"""The results that are served, of all profiles and maps, as tables."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from roadlake.base.clock import DAY_MS, Period
+from roadlake.errors import SettingsError
+from roadlake.lake.files import Lake
+from roadlake.maps.segments import SEGMENTS
+from roadlake.roads.base_maps import Maps
+from roadlake.roads.days import changes_by_day, total_changes
+from roadlake.roads.labels import LABELS, labels_of
+from roadlake.roads.products import STORED
+from roadlake.roads.result_sets import ResultSet, served_spans
+from roadlake.roads.results import Results, in_period
+from roadlake.roads.segment_files import keep_segments, segment_files
+from roadlake.settings.choices import VehicleProfile
+from roadlake.tables.source import DataFile, Part, Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfSet(Part):
+    result_set: ResultSet
+
+
+@dataclass
+class ResultSource(Source):
+    name: str
+    lake: Lake
+    kind: str
+    margins: Mapping[str, int] = field(default_factory=dict)
+    time_column: str = "window_start"
+    label_names = tuple(LABELS)
+
+    def mark(self, tx: sa.Connection) -> str:
+        marks = []
+        for each, period in served_spans(tx):
+            self.check_whole(tx, each.id, self.kind)
+            marks.append(f"{each.id} {period.start} {period.end} {total_changes(tx, each.id)}")
+        return " ".join(marks)
+
+    def parts(self, tx: sa.Connection) -> list[Part]:
+        return [
+            _OfSet(
+                f"{each.id} {day}",
+                str(changes),
+                Period(day, day + DAY_MS),
+                day,
+                labels_of(each),
+                result_set=each,
+            )
+            for each, period in served_spans(tx)
+            for day, changes in changes_by_day(tx, each.id, period).items()
+        ]
+
+    def files(self, tx: sa.Connection, part: Part) -> list[DataFile]:
+        assert isinstance(part, _OfSet) and part.period
+        found = Results(self.lake, part.result_set).find(tx, self.kind, in_period(part.period))
+        return [
+            DataFile(f.file_id, f.path, f.size, f.stored_rows, "", part.period)._replace(
+                outdated=f if f.rows != f.stored_rows else None
+            )
+            for f in found
+        ]
+
+    def schema_of(self, file: DataFile | None) -> pa.Schema:
+        return STORED[self.kind]
+
+
+@dataclass
+class SegmentSource(Source):
+    name: str
+    lake: Lake
+    maps_of: Callable[[VehicleProfile], Maps]
+    label_names = tuple(LABELS)
+
+    def prepare(self) -> None:
+        with self.lake.catalog.read() as tx:
+            wanted = self._sets(tx)
+        for each in wanted:
+            keep_segments(self.lake, self.maps_of(each.profile), each)
+
+    def mark(self, tx: sa.Connection) -> str:
+        marks = [part.mark for part in self.parts(tx)]
+        if not all(marks):
+            raise SettingsError(
+                f"The table {self.name} lacks the roads of a map so far. `roadlake run` adds them."
+            )
+        return " ".join(marks)
+
+    def parts(self, tx: sa.Connection) -> list[Part]:
+        return [
+            _OfSet(each.graph_name, " ".join(ids), labels=labels_of(each), result_set=each)
+            for each in self._sets(tx)
+            for ids in [[file.id for file in segment_files(tx, each)]]
+        ]
+
+    def files(self, tx: sa.Connection, part: Part) -> list[DataFile]:
+        assert isinstance(part, _OfSet)
+        found = segment_files(tx, part.result_set)
+        return [DataFile(file.id, file.path, file.size, file.rows, "") for file in found]
+
+    def schema_of(self, file: DataFile | None) -> pa.Schema:
+        return SEGMENTS
+
+    def _sets(self, tx: sa.Connection) -> list[ResultSet]:
+        """Only the cars' graph exists before anything is matched on it."""
+        served = (each for each, _ in served_spans(tx))
+        return [each for each in served if each.profile == "car" or total_changes(tx, each.id)]
+
+
+def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[Source]:
+    return [
+        SegmentSource("segments", lake, maps_of),
+        ResultSource("speeds", lake, "speeds"),
+        # A piece may begin before its window.
+        ResultSource("matched_traces", lake, "pieces", {"start": DAY_MS, "end": DAY_MS}),
+        ResultSource("matched_fixes", lake, "fixes", {"timestamp": 0}),
+    ]
