@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -15,7 +15,6 @@ from roadlake.archive.contents import Content, contents_in, mixed_files
 from roadlake.archive.formats import read_checked
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import DAY_MS, MINUTE_MS, Period, has_passed
-from roadlake.base.conforming import conform_table
 from roadlake.base.failures import FILE_ERRORS, Failures
 from roadlake.base.portions import split_by_size
 from roadlake.base.retry import despite_conflicts
@@ -52,9 +51,9 @@ def compact(layer: Layer, at_once: bool = True) -> int:
     return saved
 
 
-def retype(layer: Layer, file: sa.Row, schema: pa.Schema) -> None:
-    """Give a file wider types. Raises ArrowInvalid rather than round a value."""
-    table = conform_table(read_checked(layer.lake, file), schema)
+def retype(layer: Layer, file: sa.Row, change: Callable[[pa.Table], pa.Table]) -> None:
+    """`change` gives its columns other types, and keeps every value."""
+    table = change(read_checked(layer.lake, file))
     replace_file(layer, file, contents_in(layer, file, table), effect="layout")
 
 

@@ -20,6 +20,13 @@ ROW_GROUP = 16_384
 #: all of today's columns. The first release's files have no number, and upkeep rewrites them.
 WRITER = 3
 
+FILE_OPTIONS: dict[str, Any] = {
+    "compression": "zstd",
+    "write_page_checksum": True,
+    "store_schema": False,
+    "data_page_version": "1.0",  # Spark cannot read the booleans of later pages.
+}
+
 _OWN_SCHEMA = b"roadlake.schema"
 
 
@@ -34,9 +41,7 @@ def write_parquet(table: pa.Table, **options: Any) -> pa.Buffer:
     """In the types of `stored_schema`. `options` are those of Arrow's writer."""
     own, sink = packed_schema(table.schema), pa.BufferOutputStream()
     stored, rows = _stored_form(own), options.pop("row_group_size", None)
-    with pq.ParquetWriter(
-        sink, stored, compression="zstd", write_page_checksum=True, store_schema=False, **options
-    ) as writer:
+    with pq.ParquetWriter(sink, stored, **FILE_OPTIONS, **options) as writer:
         writer.write_table(conform_table(table, stored), rows)
         writer.add_key_value_metadata((table.schema.metadata or {}) | {_OWN_SCHEMA: own})
     return sink.getvalue()

@@ -20,6 +20,7 @@ from roadlake.roads.due import Due
 from roadlake.roads.result_sets import ResultSets
 from roadlake.roads.waiting import waiting
 from roadlake.roads.windows import gathering
+from roadlake.tables.published import published_tables
 
 
 def status(project: Project) -> dict[str, Any]:
@@ -69,6 +70,10 @@ def _notices(project: Project, every: list[ResultSets]) -> Iterator[str]:
         yield "An erasure is not finished. Upkeep goes on with it: roadlake run --upkeep"
     yield from filter(None, dict.fromkeys(map(clock_problem, project.layers)))
     yield from failed_entities(project.lake.catalog, project.settings.apps).values()
+    avro = {name for name, layer in project.settings.layers.items() if layer.format == "avro"}
+    for name, row in published_tables(project.lake).items():
+        if row.problem and name not in avro:
+            yield f"The Iceberg table {name} is not published. {row.problem}"
     if problems := upkeep_problems(project):
         yield "\n".join(["The last upkeep did all its work but this:", *problems])
     for profile in left_without_layers(project):

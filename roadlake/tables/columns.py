@@ -56,20 +56,19 @@ class Columns:
         columns.schema = pa.schema(columns._siblings(stored, _RENAMED))
         return columns
 
-    def widen(self, shape: pa.Schema) -> pa.Schema:
-        """What files of that shape must become, before readers who go by ids see their numbers."""
-        return pa.schema(map(self._widen, shape, stored_schema(shape)), shape.metadata)
-
     def narrow_ids(self, shape: pa.Schema) -> set[int]:
         return _ids_in(stored_schema(shape)) & self.widened.keys()
 
-    def _widen(self, own: pa.Field, stored: pa.Field) -> pa.Field:
-        if id_of(stored) in self.widened:
-            return own.with_type(_floating(own.type))
-        if not (children := children_of(own.type)):
-            return own
-        widened = list(map(self._widen, children, children_of(stored.type)))
-        return own.with_type(with_children(own.type, widened))
+    def widen(self, shape: pa.Schema, narrow_id: int) -> pa.Schema:
+        """The shape with floating numbers in that column."""
+
+        def widened(own: pa.Field, stored: pa.Field) -> pa.Field:
+            if id_of(stored) == narrow_id:
+                return own.with_type(_floating(own.type))
+            children = list(map(widened, children_of(own.type), children_of(stored.type)))
+            return own.with_type(with_children(own.type, children)) if children else own
+
+        return pa.schema(map(widened, shape, stored_schema(shape)), shape.metadata)
 
     def _siblings(self, fields: list[pa.Field], renamed: dict[str, str]) -> list[pa.Field]:
         by_name: dict[str, dict[str, list[pa.Field]]] = defaultdict(lambda: defaultdict(list))

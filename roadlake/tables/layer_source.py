@@ -1,5 +1,6 @@
 """A layer's records as a table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -58,9 +59,9 @@ class LayerSource(Source):
             return read_schema(self.lake, file.path)
         return pa.schema([*blank_table(self.layer).schema, *RAW])
 
-    def retype(self, file: DataFile, schema: pa.Schema) -> None:
+    def retype(self, file: DataFile, change: Callable[[pa.Table], pa.Table]) -> None:
         for row in self.lake.catalog.rows(files.select().filter_by(id=file.id)):
-            retype(self.layer, row, schema)
+            retype(self.layer, row, change)
 
     def _period(self, first: int, last: int) -> Period | None:
         """Of the windows that start from then to then."""

@@ -87,10 +87,10 @@ def mark_of(lake: Lake, part: Part) -> str:
     return digest(lake, part.mark, part.day)
 
 
-def keep_exact(source: Source, ids: set[int]) -> None:
+def keep_exact(source: Source, column_id: int) -> None:
     with source.lake.catalog.write() as tx:
         known = _exact(tx, source.name)
-        set_fact(tx, _exact_fact(source.name), json.dumps(sorted(known | ids)))
+        set_fact(tx, _exact_fact(source.name), json.dumps(sorted(known | {column_id})))
 
 
 def _exact(tx: sa.Connection, name: str) -> set[int]:

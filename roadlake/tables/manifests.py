@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from roadlake.base.clock import DAY_MS, Period
+from roadlake.base.parquet import FILE_OPTIONS
 from roadlake.base.stored_columns import id_of
 from roadlake.tables.columns import label_field
 from roadlake.tables.iceberg import (
@@ -64,7 +65,7 @@ def delete_file(address: str, rows: np.ndarray) -> pa.Buffer:
     table = pa.table([pa.repeat(address, len(rows)), rows], schema=_DELETE_FILE)
     encodings = {"use_dictionary": ["file_path"], "column_encoding": {"pos": "DELTA_BINARY_PACKED"}}
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", store_schema=False, **encodings)
+    pq.write_table(table, sink, **FILE_OPTIONS, **encodings)
     return sink.getvalue()
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.base.clock import MINUTE_MS, has_passed
 from roadlake.base.failures import Failures
 from roadlake.base.retry import despite_conflicts
-from roadlake.errors import ConflictError, SettingsError
+from roadlake.errors import SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.files import Lake, awaiting_tables
-from roadlake.tables.listing import Listing, digest, keep_exact
+from roadlake.tables.listing import digest
 from roadlake.tables.schema import parts, published
 from roadlake.tables.source import Source
 from roadlake.tables.versions import (
@@ -22,11 +21,12 @@ from roadlake.tables.versions import (
     owner_of,
     stored_versions,
 )
+from roadlake.tables.widening import widened_listing
 
 #: With a sensor's interval and a run, tables are then at most 10 minutes behind.
 PAUSE_MS = 8 * MINUTE_MS
 _FACT = "tables_published_at"
-_TRIES = 5
+_TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -69,30 +69,11 @@ class Publisher:
             if (mark := _mark(tx, source)) == last_mark:
                 return False
         try:
-            listing = despite_conflicts(lambda: self._listing(source), _TRIES)
+            listing = despite_conflicts(lambda: widened_listing(source), _TRIES)
         except SettingsError as error:
             self._withdraw(source.name, mark, str(error))
             return False
         return NextVersion(listing).publish()
-
-    def _listing(self, source: Source) -> Listing:
-        """Files whose whole numbers have joined floating ones are rewritten first."""
-        with self.lake.catalog.read() as tx:
-            listing = Listing.read(tx, source)
-        columns = listing.columns
-        if not columns.widened:
-            return listing
-        narrow = {s: own for s, own in listing.shapes.items() if columns.narrow_ids(own)}
-        keys = {key for key, row in listing.stored.items() if narrow.keys() & row.shapes}
-        with self.lake.catalog.read() as tx:
-            found = Listing.read(tx, source, lambda part: part.key in keys).files.values()
-        for file in (file for files in found for file in files if file.shape in narrow):
-            try:
-                source.retype(file, columns.widen(narrow[file.shape]))
-            except pa.ArrowInvalid:
-                keep_exact(source, columns.narrow_ids(narrow[file.shape]))
-                break
-        raise ConflictError(f"The table {source.name} keeps getting files with other types.")
 
     def _withdraw(self, name: str, mark: str = "", problem: str = "") -> None:
         """A reader with no server would take any metadata file that is left for the newest."""
@@ -105,6 +86,7 @@ class Publisher:
         with lake.catalog.write() as tx:
             last = tx.scalar(sa.select(published.c.version).filter_by(name=name)) or 0
             lake.drop_all(tx, owner_of(name))
+            lake.release(tx, tx.scalars(awaiting_tables.filter_by(owner=owner_of(name))).all())
             for table in (parts, published):
                 tx.execute(table.delete().filter_by(name=name))
             if problem:

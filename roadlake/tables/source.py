@@ -1,7 +1,7 @@
 """What a table is made of, as the catalog has it now."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -69,7 +69,7 @@ class Source(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Write the files that only the table needs."""
 
-    def retype(self, file: DataFile, schema: pa.Schema) -> None:
+    def retype(self, file: DataFile, change: Callable[[pa.Table], pa.Table]) -> None:
         """For a source whose files differ in shape."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class Source(ABC):
     def check_whole(self, tx: sa.Connection, owner: str, kind: str) -> None:
         if count := count_old_files(tx, owner, kind):
             raise SettingsError(
-                f"The table {self.name} is not whole yet. Files of version 0.1.0 that are still to "
-                f"be rewritten: {count:,}.\nNothing is lost, and upkeep takes some every hour. "
+                f"{self.name} is not whole yet. Files of version 0.1.0 that are still to be "
+                f"rewritten: {count:,}.\nNothing is lost, and upkeep takes some every hour. "
                 "`roadlake run --upkeep` takes them all."
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from roadlake.archive.layer import Layer
 from roadlake.archive.rows import Rows
-from roadlake.errors import NotFoundError, ServiceError
+from roadlake.errors import NotFoundError, SettingsError
 from roadlake.lake.files import Lake
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.result_sets import profiles_with_results
@@ -69,7 +69,7 @@ class Tables:
         if name not in (names := [source.name for source in self.sources()]):
             raise NotFoundError(f"The project has no table {name!r}; {suggestion(name, names)}")
         unpublished = f"The table {name} is not published yet. `roadlake run` does that."
-        raise ServiceError((row and row.problem) or unpublished)
+        raise SettingsError((row and row.problem) or unpublished)
 
     def _is_here(self, name: str, document: Document | None) -> bool:
         """That of a copied or moved storage names the files of the old place."""

@@ -15,7 +15,7 @@ from roadlake.base.parallel import in_parallel
 from roadlake.errors import MissingFileError
 from roadlake.lake.catalog.database import in_chunks, insert_rows
 from roadlake.lake.catalog.schema import files
-from roadlake.lake.files import Lake, Slot, Written, new_slot
+from roadlake.lake.files import Lake, Slot, Written, awaiting_tables, new_slot
 from roadlake.tables import iceberg, manifests
 from roadlake.tables.listing import Listing, address_of, digest, folder_of, mark_of
 from roadlake.tables.manifests import DATA, DELETES, Entry, Manifest
@@ -94,6 +94,8 @@ class NextVersion:
         with lake.catalog.write() as tx:
             if not is_new:
                 self._store_parts(tx, changes, gone)
+            replaced = awaiting_tables.filter_by(owner=owner_of(self._name))
+            lake.release(tx, tx.scalars(replaced).all())
             ours = parts.update().filter_by(name=self._name)
             for part in (part for part in listing.parts if part.key in listing.files):
                 tx.execute(ours.filter_by(key=part.key).values(mark=mark_of(lake, part)))
@@ -147,7 +149,7 @@ class NextVersion:
             row |= {"file_ids": [list_slot.id, slot.id], "shapes": listing.packed_shapes()}
             with lake.catalog.write() as tx:
                 for file in [*written, *(file for each in changes for file in each.written)]:
-                    lake.publish(tx, file)
+                    lake.publish(tx, file, listed_in=name)
                 lake.drop(tx, listing.table.file_ids if listing.table else [])
                 self._store_parts(tx, changes, gone)
                 tx.execute(published.delete().filter_by(name=name))

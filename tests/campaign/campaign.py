@@ -18,6 +18,7 @@ from roadlake.base.clock import system_clock
 from roadlake.errors import MissingFileError
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.project import Project
+from roadlake.tables.versions import hint_path
 from tests.campaign import outcomes
 from tests.campaign.diary import Diary
 from tests.campaign.feed import Feed
@@ -29,7 +30,7 @@ from tests.support.ngsi import Declarer, application, processor, source
 from tests.support.projects import FakeClock, roadlake, write_settings
 
 _CATCH_UP_S = 300
-_CHORES = {"read", "compacted", "swept"}
+_CHORES = {"read", "read as Iceberg", "compacted", "swept"}
 
 
 def run_campaign(folder, apache, postgis_url, faults, seed, mishaps=MISHAPS, **settings):
@@ -135,11 +136,13 @@ class Campaign:
             rebuild_catalog(rebuilt.unclaimed_lake)
             archive(rebuilt)
             assert_holds(rebuilt, numbers)
+        project.tables.publisher.publish()
         sweep_all(project, self._clock)
         assert_holds(project, numbers)
         assert "all sound" in roadlake(self.folder, "verify").stdout
+        hints = map(hint_path, project.tables.published())
         kept = {path for path in project.storage.list("") if not path.startswith("catalog/snap")}
-        assert kept == {"project-id", *live_paths(project, "records")}
+        assert kept == {"project-id", *live_paths(project, "records", "table"), *hints}
 
     def _outcomes(self):
         return [

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 
+from pyiceberg.table import StaticTable
+
 from roadlake.apps.batches import Batches
 from roadlake.archive.compaction import compact
 from roadlake.base.clock import system_clock
@@ -18,15 +20,21 @@ from roadlake.errors import ConflictError, MissingFileError, ServiceError
 from roadlake.lake.files import READER_GRACE_MS
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.project import Project
+from roadlake.tables.listing import address_of
+from roadlake.tables.versions import hint_path
 from roadlake_cli import ukis
 from tests.campaign.feed import FIRST_SPECIAL
 from tests.support.archive import archive, numbers_in
+from tests.support.engines import s3_options
 from tests.support.kafka import PARTITIONS
 
 ROLES = ("writer", "writer", "upkeep", "reader", "engine", "loader", "dump")
 _PRELOADED = [
     "pandas",
+    "pyiceberg.io.pyarrow",
+    "pyiceberg.table",
     "pytest",
+    "roadlake.tables.tables",
     "roadlake.operations.doctor",
     "roadlake.features.topic_tables",
     "tests.campaign.campaign",
@@ -123,6 +131,7 @@ def _live(role, life, seed, folder, diary, clock, dump_options, environment):
         sys.argv[1:] = [*dump_options, "-f", str(folder / f"dump-{life:05}.json")]
         return ukis.dump_consumer()
     rng, project, seen = random.Random(f"{seed} {life}"), Project(folder, clock), set()
+    listed = set()
     _sabotage(project.lake, rng, diary)
     while True:
         began = clock()
@@ -133,20 +142,32 @@ def _live(role, life, seed, folder, diary, clock, dump_options, environment):
                 batches = Batches(project.lake.catalog, project.kafka, rng.choice([60, 10_000]))
                 batches.are_due() and batches.run()
             elif role == "reader":
-                if seen := _read(project, seen):
+                if seen := _checked(numbers_in(project), seen):
                     diary.note("read")
+                if listed := _read_table(project, listed):
+                    diary.note("read as Iceberg")
             else:
                 _keep_up(project, diary)
         except ServiceError as error:
             print(error, flush=True)
-        except MissingFileError:
+        except (MissingFileError, FileNotFoundError):
             assert clock() - began > READER_GRACE_MS
         time.sleep(1 if role in ("reader", "upkeep") else 0.5)
 
 
-def _read(project, seen):
+def _read_table(project, seen):
+    """As an engine with no server does."""
+    if not seen and hint_path("gps") not in project.storage.list("tables/gps"):
+        return seen
+    table = StaticTable.from_metadata(address_of(project.lake, "tables/gps"), s3_options(project))
+    ids = table.scan(selected_fields=("vehicle_id",)).to_arrow()["vehicle_id"]
+    return _checked(sorted(map(int, ids.to_pylist())), seen)
+
+
+def _checked(numbers, seen):
     """At any moment, a reader sees the start of each partition, with no gap and no repeat."""
-    numbers, by_partition = numbers_in(project), defaultdict(list)
+    by_partition = defaultdict(list)
+    assert len(numbers) == len(set(numbers))
     for number in numbers:
         if number < FIRST_SPECIAL:
             by_partition[number % PARTITIONS].append(number // PARTITIONS)
@@ -159,6 +180,8 @@ def _read(project, seen):
 def _keep_up(project, diary):
     if compact(project.layer("gps")):
         diary.note("compacted")
+    with suppress(ServiceError, ConflictError):  # The sweep goes on without it, as under `up`.
+        project.tables.publisher.publish()
     with suppress(ConflictError):  # By the fast clock, a snapshot can take hours.
         take_snapshot(project.lake)
     if project.lake.sweep():

@@ -81,6 +81,6 @@ if __name__ == "__main__":
         try:
             reply = ask(**pickle.load(sys.stdin.buffer))
         except Exception as error:
-            reply = str(error)[:3000]
+            reply = str(error)[:1500]
         pickle.dump(reply, replies)
         replies.flush()

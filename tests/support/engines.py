@@ -66,6 +66,14 @@ def engines(tmp_path_factory):
         yield {"Spark": spark, "DuckDB": duck}
 
 
+def s3_options(project):
+    """As Iceberg's libraries name them."""
+    if not (endpoint := project.settings.s3.endpoint_url):
+        return {}
+    keys = {"s3.access-key-id": ACCESS_KEY, "s3.secret-access-key": SECRET_KEY}
+    return keys | {"s3.endpoint": str(endpoint), "s3.region": "us-east-1"}
+
+
 @dataclass
 class Readers:
     """Of one project, through its REST catalog or, with `is_static`, its metadata files."""
@@ -76,10 +84,7 @@ class Readers:
 
     @property
     def s3(self):
-        if not (endpoint := self.project.settings.s3.endpoint_url):
-            return {}
-        keys = {"s3.access-key-id": ACCESS_KEY, "s3.secret-access-key": SECRET_KEY}
-        return keys | {"s3.endpoint": str(endpoint), "s3.region": "us-east-1"}
+        return s3_options(self.project)
 
     @property
     def catalog(self):

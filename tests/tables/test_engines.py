@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 import roadlake as api
+from roadlake.archive.compaction import retype
 from roadlake.archive.rebuild import rebuild_catalog
 from roadlake.base.clock import ALWAYS
 from roadlake.errors import SettingsError
@@ -18,6 +19,7 @@ from tests.releases.test_releases import PINS, Pinned
 from tests.support.archive import archive, lose_catalog, sweep_all
 from tests.support.engines import own_rows, plain, reading
 from tests.support.erasure import traces_of
+from tests.support.every_type import EVERY_TYPE, TYPES
 from tests.support.projects import gps_message, import_fixes, refresh, roadlake
 from tests.support.two_maps import trip, write_maps
 
@@ -71,11 +73,13 @@ def test_through_all_that_happens_to_a_project(
     with reading(project, engines) as readers:
         project.maps.add(old_map)
         trips = (trip(f"van-{n}", n % 3, days=n // 3, minutes=3 * n) for n in range(6))
-        import_fixes(project, pa.concat_tables([*trips, trip("goes-away", 2, minutes=4)]))
+        import_fixes(
+            project, pa.concat_tables([*trips, trip("goes-away", 2, minutes=4), trip(hours=1)])
+        )
         refresh(project)
         import_fixes(project, pa.concat_tables([trip("van-1", 2, minutes=7), trip("late", 1)]))
         refresh(project)
-        assert published()["gps"] == 9 * 22
+        assert published()["gps"] == 10 * 22
         for name in ("speeds", "matched_traces", "matched_fixes"):
             assert (
                 project.tables.load(name)[1]["snapshots"][0]["summary"]["total-delete-files"] != "0"
@@ -97,7 +101,7 @@ def test_through_all_that_happens_to_a_project(
 
         assert erase(project, "goes-away", ALWAYS)["outcome"] == "erased"
         assert traces_of("goes-away", project) == []
-        assert assert_all_agree(readers, TIME_COLUMNS)["gps"] == 8 * 22
+        assert assert_all_agree(readers, TIME_COLUMNS)["gps"] == 9 * 22
 
         added = project.maps.add(new_map)
         refresh(project)
@@ -196,3 +200,27 @@ def test_columns_that_come_go_and_change_their_type(new_project, engines, broker
     with reading(project, engines) as readers:
         for engine, rows in readers.rows("events").items():
             assert plain(rows, blank) == plain([blank | row for row in wanted]), engine
+
+
+def test_every_type_and_an_empty_table(new_project, engines):
+    project = new_project(layers={"gps": {}, "empty": {}})
+    import_fixes(project, trip()[:1])
+    (file,) = project.lake.catalog.rows((layer := project.layer("gps")).live_files("records"))
+    columns = EVERY_TYPE.append_column("nested", EVERY_TYPE.to_struct_array())
+    retype(
+        layer,
+        file,
+        lambda t: pa.table(
+            [*t.columns, *columns.columns], [*t.schema.names, *columns.schema.names]
+        ),
+    )
+    shown = {name: value for name, (_, _, value) in TYPES.items()}
+
+    project.tables.publisher.publish()
+
+    with reading(project, engines) as readers:
+        for engine, rows in readers.rows("gps").items():
+            assert plain(rows, columns.schema.names) == plain([shown | {"nested": shown}]), engine
+        assert [len(rows) for rows in readers.rows("empty").values()] == [0] * 4
+        listed = readers.ask("Spark", "SHOW TABLES IN {lake}")
+        assert len(listed) == len(readers.catalog.list_tables("roadlake")) == 6
