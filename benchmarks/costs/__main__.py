@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.costs import fleet, running
-from benchmarks.costs.releases import releases
+from benchmarks.costs.releases import FIRST, releases
 from benchmarks.costs.snapshots import snapshots
 
 #: Each takes a release, an empty folder and the options, and yields names with their figures.
@@ -29,13 +29,16 @@ WORKLOADS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"left out: all of {', '.join(WORKLOADS)}")
-    parser.add_argument("--only", choices=releases(), help="left out: both releases")
+    parser.add_argument("--against", default=FIRST, help="a commit; left out: the first release")
+    parser.add_argument("--only", help="that commit, or `now`; left out: both")
     parser.add_argument("--minutes", type=float, default=60, help="of a workload under `up`")
     parser.add_argument("--days", type=int, default=365, help="of history, for the snapshots")
     parser.add_argument("--vehicles", type=int, default=2000, help="in `week` and `trickle`")
     options = parser.parse_args()
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    chosen = [each for name, each in releases().items() if options.only in (None, name)]
+    chosen = [
+        each for name, each in releases(options.against).items() if options.only in (None, name)
+    ]
     print("| Figure |", " | ".join(each.name for each in chosen), "| Ratio |", flush=True)
     for workload in options.workloads or WORKLOADS:
         figures = {}

@@ -160,8 +160,9 @@ def trickle(release, folder, options):
     new = np.count_nonzero((sent_ms >= start_ms) & (sent_ms < start_ms + HOUR_MS))
     yield "fixes matched for each new one", figures["matched"] / new
     yield "MB written", sum(figures["bytes"].values()) / 1e6
-    for kind in ("archive", "pieces", "fixes", "speeds"):
-        yield f"MB of {kind}", figures["bytes"][kind] / 1e6
+    yield "CPU-s, with the three hours before", figures["cpu_s"]
+    for kind in ("archive", "pieces", "fixes", "speeds", "tables"):
+        yield f"MB of {kind}", figures["bytes"].get(kind, 0) / 1e6
 
 
 def large_window(release, folder, _):

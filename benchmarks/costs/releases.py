@@ -48,10 +48,10 @@ class Release:
         return usage.ru_utime + usage.ru_stime, peak_kb / 1024
 
 
-def releases():
-    """The first release is unpacked from this repository's history."""
-    if not (folder := REPOSITORY / "benchmarks/.work" / FIRST).exists():
-        packed = subprocess.check_output(["git", "archive", FIRST], cwd=REPOSITORY)
+def releases(earlier=FIRST):
+    """The earlier one is unpacked from this repository's history."""
+    if not (folder := REPOSITORY / "benchmarks/.work" / earlier).exists():
+        packed = subprocess.check_output(["git", "archive", earlier], cwd=REPOSITORY)
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             archive.extractall(folder, filter="data")
-    return {FIRST: Release(FIRST, folder), "now": Release("now", REPOSITORY)}
+    return {earlier: Release(earlier, folder), "now": Release("now", REPOSITORY)}

@@ -51,7 +51,7 @@ def snapshots(release, folder, options):
     (folder / "roadlake.yaml").write_text("layers: {gps: {}}\n")
     (folder / "fix.csv").write_text("vehicle_id,lon,lat,timestamp\nvan,2,50,1700000000\n")
     releases()[FIRST].roadlake(folder, "import", "gps", "fix.csv")
-    _add_history(folder / ".roadlake/catalog.sqlite", options.days)
+    add_history(folder / ".roadlake/catalog.sqlite", options.days)
     which = "first" if release.name == FIRST else "later"
     release.measure(folder, [sys.executable, "-c", _DAY, which])
     size, cpu_s = json.loads((folder / "figures.json").read_text())
@@ -59,7 +59,7 @@ def snapshots(release, folder, options):
     yield f"CPU-s a day, after {options.days} days", cpu_s
 
 
-def _add_history(catalog, days):
+def add_history(catalog, days, **of_files):
     random, today = Random(0), int(datetime.now(UTC).timestamp()) * 1000 // DAY_MS * DAY_MS
     with closing(sqlite3.connect(catalog)) as database, database:
         database.executescript("PRAGMA synchronous=OFF; PRAGMA cache_size=-500000")
@@ -67,7 +67,9 @@ def _add_history(catalog, days):
             by_table = {}
             for tile in range(TILES):
                 for table, row in _cell(random, today - (days - age) * DAY_MS, age, tile):
-                    by_table.setdefault(table, []).append(row)
+                    by_table.setdefault(table, []).append(
+                        row | of_files if table == "files" else row
+                    )
             for table, rows in by_table.items():
                 names = ", ".join(f'"{name}"' for name in rows[0])
                 values = ", ".join(f":{name}" for name in rows[0])

@@ -76,6 +76,8 @@ def trickle(messages, start_ms):
             refresh(project, paced)
             for day in days_to_register(sets, not paced):
                 DayRegistrar(sets, *inputs, None, not paced).register(day)
+            if hasattr(project, "tables") and project.tables.publisher.is_due(paced):
+                project.tables.publisher.publish()
 
         send(flushes < 0)
         land(layer, project.kafka)

@@ -170,7 +170,7 @@ class Lake:
         """No table lists these dropped files any more. Their readers' grace begins now."""
         released = files.update().values(listed_in=None, state_since=self._stamp(tx))
         for chunk in in_chunks(file_ids):
-            tx.execute(released.where(files.c.id.in_(chunk)))
+            tx.execute(released.where(files.c.id.in_(chunk), files.c.listed_in.is_not(None)))
 
     def forget(self, tx: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
         """Delete rows, and leave storage as it is."""

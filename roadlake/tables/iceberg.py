@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from roadlake.base.clock import MINUTE_MS, system_clock
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.stored_columns import children_of, iceberg_name, id_of, stored_field
 from roadlake.tables.columns import label_field
@@ -56,10 +57,11 @@ def table_document(
     version: int,
     manifest_list: str,
     summary: dict[str, int],
-    now_ms: int,
 ) -> Document:
     """It has one snapshot: an older one could show a vehicle that has been erased."""
     described, snapshot = schema_document(schema), snapshot_id(location, version)
+    # DuckDB refuses a table that changed after its transaction began, by its own clock.
+    now_ms = system_clock() - MINUTE_MS
     specs = [WITHOUT_DAY, WITH_DAY] if source.time_column else [WITHOUT_DAY]
     return {
         "format-version": 2,

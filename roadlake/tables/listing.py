@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from roadlake.base.parquet import packed_schema, unpacked_schema
 from roadlake.lake.catalog.database import get_fact, set_fact
-from roadlake.lake.files import Lake
+from roadlake.lake.files import Lake, awaiting_tables
 from roadlake.tables.columns import Columns
 from roadlake.tables.schema import parts, published
 from roadlake.tables.source import DataFile, Part, Source
@@ -45,6 +45,8 @@ class Listing:
     #: By the part's key: of those that changed, and those that were asked for.
     files: dict[str, list[DataFile]]
     exact: set[int]
+    #: The ids of files that earlier versions listed, and that had been dropped by then.
+    dropped: list[str]
 
     @classmethod
     def read(
@@ -59,7 +61,8 @@ class Listing:
             if also(part) or part.key not in stored or stored[part.key].mark != mark_of(lake, part)
         }
         table = tx.execute(published.select().filter_by(**ours)).first()
-        return cls(source, mark, found, table, stored, files, _exact(tx, source.name))
+        dropped = list(tx.scalars(awaiting_tables.filter_by(listed_in=source.name)))
+        return cls(source, mark, found, table, stored, files, _exact(tx, source.name), dropped)
 
     @cached_property
     def shapes(self) -> dict[str, pa.Schema]:

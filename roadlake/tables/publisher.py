@@ -75,25 +75,25 @@ class Publisher:
             return False
         return NextVersion(listing).publish()
 
-    def _withdraw(self, name: str, mark: str = "", problem: str = "") -> None:
-        """A reader with no server would take any metadata file that is left for the newest."""
-        lake = self.lake
+    def _withdraw(self, name: str, mark: str = "", problem: str | None = None) -> None:
+        """With no problem, the project has no such table any more."""
+        lake, ours = self.lake, published.update().filter_by(name=name)
         versions = stored_versions(lake, name)
-        for error in lake.delete(
-            [hint_path(name), *(metadata_path(name, n) for n in versions)]
-        ).values():
-            raise error
         with lake.catalog.write() as tx:
             last = tx.scalar(sa.select(published.c.version).filter_by(name=name)) or 0
             lake.drop_all(tx, owner_of(name))
-            lake.release(tx, tx.scalars(awaiting_tables.filter_by(owner=owner_of(name))).all())
             for table in (parts, published):
                 tx.execute(table.delete().filter_by(name=name))
-            if problem:
-                row = {"name": name, "mark": mark, "version": max([last, *versions])}
-                tx.execute(
-                    published.insert(), row | {"problem": problem, "file_ids": [], "shapes": {}}
-                )
+            row = {"name": name, "mark": "", "version": max([last, *versions]), "problem": problem}
+            tx.execute(published.insert(), row | {"file_ids": [], "shapes": {}})
+        # A reader with no server would take any metadata file that is left for the newest.
+        paths = [hint_path(name), *(metadata_path(name, number) for number in versions)]
+        Failures(list(lake.delete(paths).values())).raise_any()
+        with lake.catalog.write() as tx:
+            lake.release(tx, tx.scalars(awaiting_tables.filter_by(owner=owner_of(name))).all())
+            tx.execute(
+                ours.values(mark=mark) if problem else published.delete().filter_by(name=name)
+            )
 
 
 def _mark(tx: sa.Connection, source: Source) -> str:

@@ -26,6 +26,11 @@ from roadlake.tables.views import empty_table, quoted, replace_with_view
 _ROWS_AT_ONCE = 122_880
 # Arrow has nothing better than a decimal for a sum of whole numbers, and files have no intervals.
 _SHOWN_AS = {"HUGEINT": "BIGINT", "INTERVAL": "VARCHAR"}
+_SETTINGS = """
+SET TimeZone = 'UTC';
+SET python_enable_replacements = false;
+SET enable_geoparquet_conversion = false;
+"""
 _LISTS_TABLES = re.compile(r"(?i)\b(show|information_schema|duckdb_(tables|columns))\b")
 
 
@@ -90,7 +95,7 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="roadlake-sql-"))
         database = stack.enter_context(open_duckdb(folder, usable_memory(), usable_cores()))
-        database.execute("SET TimeZone = 'UTC'; SET python_enable_replacements = false")
+        database.execute(_SETTINGS)
         try:
             yield database
         except (duckdb.Error, pa.ArrowException, OSError) as error:

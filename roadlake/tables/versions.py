@@ -95,7 +95,7 @@ class NextVersion:
             if not is_new:
                 self._store_parts(tx, changes, gone)
             replaced = awaiting_tables.filter_by(owner=owner_of(self._name))
-            lake.release(tx, tx.scalars(replaced).all())
+            lake.release(tx, [*listing.dropped, *tx.scalars(replaced)])
             ours = parts.update().filter_by(name=self._name)
             for part in (part for part in listing.parts if part.key in listing.files):
                 tx.execute(ours.filter_by(key=part.key).values(mark=mark_of(lake, part)))
@@ -142,7 +142,7 @@ class NextVersion:
             written = [lake.write(list_slot, content)]
             document = iceberg.table_document(
                 *(self._source, listing.columns.schema, self._location, self._number),
-                *(self._address(list_slot.path), manifests.summary(listed), lake.catalog.now_ms()),
+                *(self._address(list_slot.path), manifests.summary(listed)),
             )
             written.append(lake.write(slot, json.dumps(document).encode()))
             row = {"name": name, "mark": "", "version": self._number, "document": document}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 
 def spark(jars):
+    from pyspark.errors import PySparkRuntimeError
     from pyspark.sql import SparkSession
 
     settings = {
@@ -41,7 +42,13 @@ def spark(jars):
         if folder:
             session.read.format("iceberg").load(folder).createOrReplaceTempView("static")
         found = session.sql(query.format(lake=f"{name}.roadlake", static="static"))
-        return [row.asDict(recursive=True) for row in found.collect()]
+        try:
+            rows = found.collect()
+        except (
+            PySparkRuntimeError
+        ):  # Its port takes one connection, which a stray client can use up.
+            rows = found.collect()
+        return [row.asDict(recursive=True) for row in rows]
 
     return ask
 
@@ -53,7 +60,7 @@ def duckdb(folder):
     for name in ("avro", "httpfs", "iceberg"):
         (path,) = Path(folder).rglob(f"{name}.duckdb_extension")
         database.load_extension(str(path))
-    database.execute("SET TimeZone = 'UTC'")
+    database.execute("SET TimeZone = 'UTC'; SET enable_geoparquet_conversion = false")
 
     def ask(query, url, token, s3, folder):
         if s3:
