@@ -14,8 +14,8 @@ def tables_asset(layers: list[dg.AssetKey], profiles: list[VehicleProfile]) -> d
         """Metadata that lets Spark, DuckDB and others read the files which count."""
         with roadlake.open() as project:
             changed, tables = project.tables.publisher.publish(), project.tables
-            metadata = {"changed": changed, "tables": ", ".join(tables.published())}
             left_out = {f"not published: {name}": why for name, why in tables.problems().items()}
-        return dg.MaterializeResult(metadata=metadata | left_out)
+            names = ", ".join(tables.published())
+        return dg.MaterializeResult(metadata={"changed": changed, "tables": names, **left_out})
 
     return iceberg_tables
