@@ -265,9 +265,8 @@ def test_a_version_of_results_has_no_replaced_rows_and_outlives_compaction(
     columns = ["window_start", "segment", "distance_m"]
     order = [(name, "ascending") for name in columns]
     expected = measured.speeds.read().to_arrow().select(columns).sort_by(order)
-    assert (
-        rows_of(measured, history(measured, SPEEDS)[1]).select(columns).sort_by(order) == expected
-    )
+    handed_out = rows_of(measured, history(measured, SPEEDS)[1]).select(columns)
+    assert handed_out.cast(expected.schema).sort_by(order) == expected  # Files have microseconds.
     assert rows_of(measured, old).num_rows == states(measured, SPEEDS)[0][1] < len(expected)
 
     assert compact_files(measured)
