@@ -74,7 +74,7 @@ def add_history(catalog, days, **of_files):
                 names = ", ".join(f'"{name}"' for name in rows[0])
                 values = ", ".join(f":{name}" for name in rows[0])
                 database.executemany(
-                    f"INSERT INTO roadlake_{table} ({names}) VALUES ({values})", rows
+                    f"REPLACE INTO roadlake_{table} ({names}) VALUES ({values})", rows
                 )
 
 
