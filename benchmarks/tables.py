@@ -21,7 +21,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.costs.fleet import driven, moved
-from benchmarks.costs.snapshots import add_history
+from benchmarks.costs.releases import releases
+from benchmarks.costs.snapshots import FIXES_AN_HOUR, add_history
 from benchmarks.history import history
 from roadlake.base.cores import usable_cores
 from roadlake.base.parquet import WRITER
@@ -46,6 +47,7 @@ _QUERIES = {
     "one day": f"SELECT vehicle_id, avg(lon) FROM gps WHERE timestamp >= '{LAST_WEEK.date()}' "
     f"AND timestamp < '{LAST_WEEK.date() + timedelta(days=1)}' GROUP BY ALL",
 }
+_PUBLISH = "import roadlake; roadlake.open().tables.publisher.publish()"
 _BARE = """
 import duckdb, sys
 database = duckdb.connect(config={"threads": sys.argv[3]})
@@ -126,9 +128,11 @@ def year(folder):
         publisher, sizes = project.tables.publisher, []
         publisher.publish()  # So that it knows the schema.
         add_history(catalog, 365, schema_hash=shape, definition=definition, writer=WRITER)
+        with closing(sqlite3.connect(catalog)) as database, database:  # Nothing is to match those.
+            database.execute(f"DELETE FROM roadlake_coverage WHERE fixes >= {FIXES_AN_HOUR}")
 
-        print(f"First time: {cpu_s(publisher.publish, 1):.1f} CPU-s", flush=True)
-        print(f"Peak so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
+        first = releases()["now"].measure(folder, [sys.executable, "-c", _PUBLISH])
+        print("First time: {:.1f} CPU-s, {:,.0f} MB at most".format(*first), flush=True)
         print(f"Asking whether it is due: {cpu_s(publisher.is_due):.3f} CPU-s")
         for number in range(3):
             # Onto a day that has all of its 3,600 files.

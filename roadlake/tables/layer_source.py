@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from sys import intern
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -49,8 +51,9 @@ class LayerSource(Source):
 
     def files(self, tx: sa.Connection, part: Part) -> list[DataFile]:
         found = files_of_day(tx, self.layer.name, None if part.key == MIXED else int(part.key))
+        period = cache(self._period)  # Shared, since the first version lists all of history.
         return [
-            DataFile(f.id, f.path, f.size, f.rows, f.schema_hash, self._period(f.first, f.last))
+            DataFile(f.id, f.path, f.size, f.rows, intern(f.schema_hash), period(f.first, f.last))
             for f in found
         ]
 
