@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -17,7 +18,7 @@ from roadlake.archive.export import CsvWriter
 from roadlake.archive.importing import FileImport
 from roadlake.archive.tracefiles.files import find_files
 from roadlake.archive.tracefiles.options import ReadOptions
-from roadlake.base.clock import system_clock, to_ms
+from roadlake.base.clock import DAY_MS, MINUTE_MS, system_clock, to_ms
 from roadlake.maps.osm import read_osm
 from roadlake.project import Project
 from roadlake.settings.storage import S3Settings
@@ -123,6 +124,13 @@ def is_killed(folder, *arguments, commit):
     done = forked_python(_DYING_COMMAND, *arguments, commit, cwd=folder)
     assert done.returncode in (0, -signal.SIGKILL), done.stderr
     return done.returncode != 0
+
+
+@pytest.fixture(autouse=True)
+def _within_one_day():
+    """Files that were archived on two days are never merged, and many tests count files."""
+    if (left_ms := -system_clock() % DAY_MS) < 2 * MINUTE_MS:
+        time.sleep(left_ms / 1000 + 0.1)
 
 
 @pytest.fixture
