@@ -23,10 +23,10 @@ _FIXES = 2_000_000
 _COPIES_A_DAY = 12
 
 
-def repeated(taxis):
+def repeated(taxis, fixes=_FIXES):
     times_ms = taxis["timestamp"].cast(pa.int64()).to_numpy()
     copies = []
-    for copy in range(-(-_FIXES // len(taxis))):
+    for copy in range(-(-fixes // len(taxis))):
         day, place = divmod(copy, _COPIES_A_DAY)
         ids = pc.binary_join_element_wise(taxis["vehicle_id"], str(copy), "-")
         seconds = (times_ms + day * DAY_MS + place * HOUR_MS) / 1000

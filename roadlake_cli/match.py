@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from roadlake.errors import InputError, ServiceError
+from roadlake.errors import InputError
 from roadlake_cli.file_options import FileOptions, with_file_options
 from roadlake_cli.options import (
     FORMAT,
@@ -44,10 +44,9 @@ def match(
 ) -> None:
     """Match GPS traces to roads: a JSON line for each matched piece. Needs no project."""
     from roadlake.archive.tracefiles.files import read_fixes
-    from roadlake.maps.sources import read_map
-    from roadlake.matching.matcher import match_traces
     from roadlake.matching.output import write_geojson, write_jsonl
     from roadlake.settings.matching import URL_RULE, MatchingSettings, is_web_address
+    from roadlake.standalone.matching import MOSTLY_OUTSIDE, RoadMap, match_fixes
 
     if (engine == "osrm") != (url is not None):
         raise InputError("Give both or neither: --engine osrm --url http://127.0.0.1:5000")
@@ -55,17 +54,9 @@ def match(
         raise InputError(f"--url {URL_RULE}.")
     chosen = file_format or format_for(output, _ENDINGS)
     fixes = read_fixes(traces, file_options(), skip_bad_rows=skip_bad_rows)
-    graph = read_map(map_file, fields=line_fields(fields), layer=layer, profile=profile)
+    graph = RoadMap(map_file, line_fields(fields), layer).graph(profile)
     settings = MatchingSettings.model_validate({"engine": engine, "url": url})
-    if engine == "builtin":
-        matches = match_traces(graph, fixes, settings)
-    else:
-        from roadlake.matching.osrm.engine import osrm_engine
-
-        with osrm_engine(settings, graph) as osrm:
-            matches = match_traces(graph, fixes, settings, engine=osrm)
-        if osrm.server.problem:
-            raise ServiceError("OSRM failed on some traces, so nothing was written. Try again.")
+    matches = (found := match_fixes(graph, fixes, settings)).matches
     with output_to(output) as out:
         text = io.TextIOWrapper(out, encoding="utf-8")
         if chosen == "geojson":
@@ -81,5 +72,5 @@ def match(
     }
     if reasons:
         note("Unmatched: " + ", ".join(f"{reasons[name]:,} {name}" for name in sorted(reasons)))
-    if reasons.get("outside_map", 0) > len(matches.fixes) / 2:
-        note("Most lie outside the map. Is it the right one? Are lon and lat swapped?")
+    if found.is_mostly_outside:
+        note(MOSTLY_OUTSIDE)

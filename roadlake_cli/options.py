@@ -62,15 +62,9 @@ def format_for(output: Path | None, endings: dict[str, _Format]) -> _Format:
 
 
 def line_fields(fields: list[str] | None) -> "LineFields | None":
-    from roadlake.settings.base import suggestion
-    from roadlake.settings.maps import LineFields
+    from roadlake.settings.maps import line_fields_of
 
-    columns = pairs("--field", fields, "oneway=DIR_TRAVEL")
-    for name in columns.keys() - LineFields.model_fields.keys():
-        raise InputError(
-            f"--field: no field {name!r}; {suggestion(name, [*LineFields.model_fields])}"
-        )
-    return LineFields(**columns) if columns else None
+    return line_fields_of(pairs("--field", fields, "oneway=DIR_TRAVEL"))
 
 
 def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:

@@ -51,8 +51,17 @@ def match_traces(
     engine: Engine = builtin_engine,
 ) -> Matches:
     """Match each vehicle's fixes as a whole. They may come in any order, with repeats."""
-    ordered = sort_fixes(fixes)
-    return _match(graph, ordered, _Task(whole_traces(ordered), None), settings, threads, engine)
+    return match_sorted(graph, sort_fixes(fixes), settings, threads, engine)
+
+
+def match_sorted(
+    graph: RoadGraph,
+    fixes: SortedFixes,
+    settings: MatchingSettings,
+    threads: int | None = None,
+    engine: Engine = builtin_engine,
+) -> Matches:
+    return _match(graph, fixes, _Task(whole_traces(fixes), None), settings, threads, engine)
 
 
 def match_windows(

@@ -1,4 +1,4 @@
-"""Matches as text, for `roadlake match`."""
+"""Matches as `roadlake match` and `roadlake.match` hand them out."""
 
 import json
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from roadlake.base.parquet import sorted_by
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
 from roadlake.matching.paths import piece_geometries, piece_nodes
@@ -17,9 +18,24 @@ from roadlake.matching.traces import sort_fixes
 from roadlake.settings.base import milliseconds
 
 _PIECES_PER_BATCH = 1_000
-_FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m", "confidence", "disputes"]
+_FIELDS = ["vehicle_id", "start", "end", "fixes", "distance_m"]
 # In the properties that common viewers read for styling.
 _PATH_COLOUR, _TRACE_COLOUR, _UNMATCHED_COLOUR = "#0072b2", "#999999", "#d55e00"
+
+
+def described_pieces(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
+    disputes = pieces["disputes"].combine_chunks()
+    kinds = pa.table(
+        {"piece": disputes.value_parent_indices(), "kind": disputes.flatten().field("kind")}
+    )
+    kinds = sorted_by(kinds.group_by(kinds.column_names).aggregate([]), "piece", "kind")
+    bounds = np.searchsorted(kinds["piece"].to_numpy(), np.arange(len(pieces) + 1))
+    columns = {
+        "confidence": pieces["confidence"].to_numpy().astype(np.float64).round(3),
+        "disputes": pa.ListArray.from_arrays(bounds, kinds["kind"].combine_chunks()),
+        "nodes": piece_nodes(graph, pieces),
+    }
+    return pa.table({name: pieces[name] for name in _FIELDS} | columns)
 
 
 def write_jsonl(graph: RoadGraph, matches: Matches, out: TextIO) -> None:
@@ -54,11 +70,8 @@ def _batches(pieces: pa.Table) -> Iterator[pa.Table]:
 
 
 def _properties(graph: RoadGraph, pieces: pa.Table) -> Iterator[dict[str, Any]]:
-    rows = pieces.select(_FIELDS).append_column("nodes", piece_nodes(graph, pieces))
-    for row in rows.to_pylist():
-        times = {name: _iso(row[name]) for name in ("start", "end")}
-        row["disputes"] = sorted({dispute["kind"] for dispute in row["disputes"]})
-        yield row | times | {"confidence": round(row["confidence"], 3)}
+    for row in described_pieces(graph, pieces).to_pylist():
+        yield row | {name: _iso(row[name]) for name in ("start", "end")}
 
 
 def _iso(time: datetime) -> str:

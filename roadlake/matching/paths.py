@@ -60,6 +60,18 @@ def piece_geometries(graph: RoadGraph, pieces: pa.Table) -> pa.BinaryArray:
     return wkb_lines(lon_e7[keep] / 1e7, lat_e7[keep] / 1e7, run_bounds(sizes))
 
 
+def snapped_places(
+    graph: RoadGraph, segment: np.ndarray, offset_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The longitude and latitude of places on segments."""
+    start, end = graph.segment_from_point[segment], graph.segment_to_point[segment]
+    step = np.sign(end - start)
+    point = start + step * _lines_before(graph, start, end, offset_m)
+    along_m = graph.point_offset_m[start].astype(np.float64) + step * offset_m
+    lon_e7, lat_e7 = _place(graph, point, point + step, along_m)
+    return lon_e7 / 1e7, lat_e7 / 1e7
+
+
 def _passages(graph: RoadGraph, pieces: pa.Table) -> _Passages:
     segment, entry_m, exit_m = (
         pc.list_flatten(pieces[name]).to_numpy() for name in ("segments", "entry_m", "exit_m")

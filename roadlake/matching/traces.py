@@ -24,6 +24,14 @@ class SortedFixes(NamedTuple):
     time_ms: np.ndarray
     source_row: np.ndarray
     source: dict[str, np.ndarray]  # the table's numbers, unsorted, NaN for null
+    sorted_rows: np.ndarray  # `source_row` with the repeats, each after its first
+    is_new: np.ndarray  # for each of these
+
+    def places(self) -> np.ndarray:
+        """For each of the table's rows that has a vehicle and a time: which fix it is."""
+        places = np.empty_like(self.sorted_rows)
+        places[self.sorted_rows] = np.cumsum(self.is_new) - 1
+        return places
 
 
 def sort_fixes(fixes: pa.Table) -> SortedFixes:
@@ -37,7 +45,7 @@ def sort_fixes(fixes: pa.Table) -> SortedFixes:
     source = {name: fixes[name].to_numpy() for name in _VALUES}
 
     # NumPy sorts 16-bit keys in linear time, and times mostly arrive in order already.
-    rows = np.lexsort((time_ms, vehicle.astype(np.min_scalar_type(len(by_id)))))
+    rows = all_rows = np.lexsort((time_ms, vehicle.astype(np.min_scalar_type(len(by_id)))))
     vehicle, time_ms = vehicle[rows], time_ms[rows]
     is_new = run_starts(vehicle, time_ms)
     if not is_new.all():
@@ -47,7 +55,9 @@ def sort_fixes(fixes: pa.Table) -> SortedFixes:
         lon, lat = (np.nan_to_num(source[name][rows[tied]], nan=360) for name in ("lon", "lat"))
         is_new[tied] |= run_starts(lon, lat)
         rows, vehicle, time_ms = rows[is_new], vehicle[is_new], time_ms[is_new]
-    return SortedFixes(encoded.dictionary.take(by_id), vehicle, time_ms, rows, source)
+    return SortedFixes(
+        encoded.dictionary.take(by_id), vehicle, time_ms, rows, source, all_rows, is_new
+    )
 
 
 def fix_records(fixes: SortedFixes, first: int, end: int) -> np.ndarray:

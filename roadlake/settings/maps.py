@@ -1,6 +1,7 @@
 """The `maps` section of `roadlake.yaml`."""
 
-from roadlake.settings.base import Section
+from roadlake.errors import InputError
+from roadlake.settings.base import Section, suggestion
 
 
 class LineFields(Section):
@@ -12,6 +13,14 @@ class LineFields(Section):
     oneway: str | None = None
     maxspeed: str | None = None
     tunnel: str | None = None
+
+
+def line_fields_of(columns: dict[str, str]) -> LineFields | None:
+    for name in columns.keys() - LineFields.model_fields.keys():
+        raise InputError(
+            f"--field: no field {name!r}; {suggestion(name, [*LineFields.model_fields])}"
+        )
+    return LineFields(**columns) if columns else None
 
 
 class MapSettings(Section):

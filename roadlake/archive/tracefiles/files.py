@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -25,6 +26,8 @@ from roadlake.settings.storage import S3Settings
 
 log = logging.getLogger(__name__)
 
+Read = TypeVar("Read")
+
 
 def find_files(places: list[str], s3: S3Settings, feeds: bool = False) -> Iterator[TraceFile]:
     """Each place is a file, a folder or an `s3://` address of either."""
@@ -38,7 +41,7 @@ def read_fixes(
     s3: S3Settings | None = None,
     skip_bad_rows: bool = False,
 ) -> pa.Table:
-    """All fixes in memory. A file with nothing but positions and times is one vehicle's."""
+    """All fixes in memory."""
     tables, namesakes = [FIXES.empty_table()], Namesakes()
 
     def read(file: TraceFile, options: ReadOptions) -> None:
@@ -49,15 +52,22 @@ def read_fixes(
                 tables.append(rows.usable)
 
     for file in find_files(places, s3 or S3Settings()):
-        try:
-            read(file, options)
-        except InputError as error:
-            if not isinstance(error.__cause__, NoVehicleColumn):
-                raise
-            # The whole name, since folders may hold files that are named alike.
-            read(file, replace(options, vehicle=file.name))
+        # The whole name, since folders may hold files that are named alike.
+        naming_a_lone_vehicle(partial(read, file), options, file.name)
     namesakes.check()
     return pa.concat_tables(tables)
+
+
+def naming_a_lone_vehicle(
+    read: Callable[[ReadOptions], Read], options: ReadOptions, name: str
+) -> Read:
+    """A table with nothing but positions and times is one vehicle's."""
+    try:
+        return read(options)
+    except InputError as error:
+        if not isinstance(error.__cause__, NoVehicleColumn):
+            raise
+    return read(replace(options, vehicle=name))
 
 
 def sound_batches(file: TraceFile, options: ReadOptions, skip_bad_rows: bool) -> Iterator[FileRows]:

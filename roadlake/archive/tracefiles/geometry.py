@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import shapely
 
 from roadlake.archive.tracefiles.chunks import FILL_IT, Report
-from roadlake.codecs.cells import as_text, flags, group_of, matches
+from roadlake.codecs.cells import as_numbers, as_text, flags, group_of, matches
 from roadlake.codecs.values import to_text
 
 _POINT_OR_LINE = (
@@ -46,6 +46,10 @@ def shapes_of(cells: pa.Array) -> np.ndarray:
 
 def points_of(cells: pa.Array, report: Report) -> tuple[np.ndarray, np.ndarray, str | None]:
     """With the system that they name themselves, if they do."""
+    if pa.types.is_struct(cells.type):  # As GeoArrow has them.
+        x, y = (as_numbers(pc.struct_field(cells, axis)) for axis in "xy")
+        report("geometry", np.isnan(x), "is missing, or holds no point")
+        return x, y, None
     shapes = shapes_of(cells)
     is_point = (shapely.get_type_id(shapes) == shapely.GeometryType.POINT) & ~shapely.is_empty(
         shapes

@@ -61,18 +61,22 @@ def _originals(headers: list[str], columns: list[pa.Array], geometry: str | None
 def _geometry(file: pq.ParquetFile, options: ReadOptions) -> tuple[str | None, str | None]:
     """The column and its system, as GeoParquet or Parquet's own geometry type state them."""
     if described := (file.metadata.metadata or {}).get(b"geo"):
-        try:
-            geo = json.loads(described)
-            name = options.columns.get("geometry")
-            name = name if name in geo["columns"] else geo["primary_column"]
-            crs = geo["columns"][name].get("crs")
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise FileFault("its GeoParquet metadata is damaged. Export it again.") from None
-        return name, json.dumps(crs) if isinstance(crs, dict) else crs
+        return geoparquet_geometry(described, options)
     for column in map(file.schema.column, range(len(file.schema))):
         if (kind := json.loads(column.logical_type.to_json()))["Type"] in ("Geometry", "Geography"):
             return column.path, (kind.get("crs") or "").replace("srid:", "EPSG:") or None
     return None, None
+
+
+def geoparquet_geometry(described: bytes, options: ReadOptions) -> tuple[str, str | None]:
+    try:
+        geo = json.loads(described)
+        name = options.columns.get("geometry")
+        name = name if name in geo["columns"] else geo["primary_column"]
+        crs = geo["columns"][name].get("crs")
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise FileFault("its GeoParquet metadata is damaged. Export it again.") from None
+    return name, json.dumps(crs) if isinstance(crs, dict) else crs
 
 
 def _leaves(names: list[str], columns: list[pa.Array]) -> Iterator[tuple[str, pa.Array]]:

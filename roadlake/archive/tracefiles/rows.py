@@ -46,6 +46,8 @@ class FileRows:
     #: Those of `problems` that refuse the file, unless bad rows are skipped.
     refusing: list[int]
     layout: Layout
+    #: The rows that give no usable fix, by the field that is to blame.
+    faults: dict[str, NDArray[np.bool_]]
 
     @property
     def numbers(self) -> NDArray[np.int64]:
@@ -70,8 +72,11 @@ class FileRows:
 
 def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> FileRows:
     problems, headers, count = dict(chunk.problems), layout.headers, len(chunk.numbers)
+    faults: dict[str, NDArray[np.bool_]] = {}
 
     def report(field: str, where: np.ndarray, cause: str) -> None:
+        if where.any():
+            faults[field] = where | faults.get(field, False)
         message = f"column {headers.get(field, headers.get('geometry'))!r} {cause}."
         for place in np.flatnonzero(where).tolist():
             problems.setdefault(place, message)
@@ -86,7 +91,8 @@ def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> FileRows:
     excused = np.zeros(count, bool) if chunk.excused is None else chunk.excused
     if "valid" in cells:
         fixes = fixes.append_column("valid", valid := to_validity(as_text(cells["valid"])))
-        excused = excused | ~flags(valid.fill_null(True))  # It may well have no position.
+        faults["valid"] = ~flags(valid.fill_null(True))
+        excused = excused | faults["valid"]  # It may well have no position.
     for name, source in layout.options.fields.added_columns.items():
         own = as_text(chunk.cells(layout.extras[name])) if name in layout.extras else nothing
         own = pa.array(as_numbers(own)) if source.endswith(":float") else own  # Decimal commas.
@@ -98,7 +104,7 @@ def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> FileRows:
         fixes = blanked.set_column(0, FIXES.field(0), fixes["vehicle_id"])
     in_order = dict(sorted(problems.items()))
     refusing = [place for place in in_order if not excused[place]]
-    return FileRows(fixes, chunk, in_order, refusing, layout)
+    return FileRows(fixes, chunk, in_order, refusing, layout, faults)
 
 
 def _times(chunk: Chunk, layout: Layout, report: Report, is_first: bool) -> pa.Array:

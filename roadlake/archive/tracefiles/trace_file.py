@@ -7,23 +7,21 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO
 
 import duckdb
 import pyarrow as pa
 
-from roadlake.archive.tracefiles.absurd import check_first_rows
 from roadlake.archive.tracefiles.chunks import MAX_ROW_CHARACTERS, Chunk, FileFault, NoFixes
 from roadlake.archive.tracefiles.formats import PARQUET, StreamFormat, TablesFormat, format_of
 from roadlake.archive.tracefiles.layout import Layout, layout_of
 from roadlake.archive.tracefiles.options import ReadOptions
-from roadlake.archive.tracefiles.rows import FileRows, rows_of
-from roadlake.archive.tracefiles.trips import holds_trips, points_in
+from roadlake.archive.tracefiles.source import Source
+from roadlake.archive.tracefiles.trips import holds_trips
 from roadlake.codecs.messages import MAX_MESSAGE_BYTES
 from roadlake.errors import InputError, MissingFileError
 
@@ -35,9 +33,7 @@ _READ_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class TraceFile:
-    """A fault of the whole file raises `InputError`, possibly after some batches."""
-
+class TraceFile(Source):
     #: As the user gave it.
     path: str
     #: Where it is, whatever the working folder.
@@ -101,30 +97,6 @@ class TraceFile:
         for refusal in refusals:
             log.warning("Passed over %s", refusal)
         return found
-
-    def columns(self, options: ReadOptions) -> dict[str, str]:
-        """The header taken for each field. It is empty for a file without rows."""
-        with self._explained(options), closing(self._chunks(options)) as chunks:
-            first = next(chunks, None)
-            return self._layout(first, options).columns if first else {}
-
-    def batches(self, options: ReadOptions) -> Iterator[FileRows]:
-        with self._explained(options), closing(self._chunks(options)) as chunks:
-            if not (first := next(chunks, None)):
-                return
-            layout, found = self._layout(first, options), chain([first], chunks)
-            if options.interval:
-                found = chain.from_iterable(points_in(chunk, layout) for chunk in found)
-            for number, chunk in enumerate(chunk for chunk in found if len(chunk.numbers)):
-                rows = rows_of(chunk, layout, is_first=not number)
-                if not number and not options.force:
-                    check_first_rows(rows, self.name)
-                yield rows
-
-    def problem(self, rows: FileRows, place: int) -> str:
-        """Where one of `FileRows.problems` is, and what."""
-        where = self._place(rows.row_number(place), rows.layout.options)
-        return f"{where}: {rows.problems[place]}"
 
     def _place(self, number: int, options: ReadOptions) -> str:
         return f"{self.name}, {self._format(options).row_word} {number}"
@@ -200,10 +172,8 @@ class TraceFile:
     @contextmanager
     def _explained(self, options: ReadOptions | None = None) -> Iterator[None]:
         try:
-            yield
-        except FileFault as fault:
-            place = self._place(fault.number, options) if fault.number and options else self.name
-            raise InputError(f"{place}: {fault}") from fault
+            with super()._explained(options):
+                yield
         except UnicodeError:
             encoding = (options and options.encoding) or "UTF-8"
             raise InputError(

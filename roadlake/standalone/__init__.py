@@ -1,0 +1,1 @@
+"""Match fixes without a project, from Python and from the command line."""
