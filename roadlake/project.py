@@ -118,7 +118,7 @@ class Project:
     def speeds(self) -> "RoadSpeeds":
         from roadlake.traffic.road_speeds import RoadSpeeds
 
-        return RoadSpeeds(self.result_sets, self.maps)
+        return RoadSpeeds(self.result_sets, self.maps, self.settings.traffic)
 
     @cached_property
     def loads(self) -> "Loads":

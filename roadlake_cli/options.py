@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -75,13 +75,13 @@ def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
     return {name: value for name, _, value in parts}
 
 
-def parse_time(option: str, text: str | None) -> datetime | None:
+def parse_time(option: str, text: str | None, zone: tzinfo = UTC) -> datetime | None:
     if text is None:
         return None
     try:
         moment = datetime.fromisoformat(text)
         if moment.tzinfo is None and date.fromisoformat(text):
-            return moment.replace(tzinfo=UTC)
+            return moment.replace(tzinfo=zone)
     except ValueError:
         raise InputError(
             f"{option} {text}: write a UTC day like 2025-06-01, or a time with its zone like "
@@ -90,8 +90,10 @@ def parse_time(option: str, text: str | None) -> datetime | None:
     return moment
 
 
-def parse_period(start: str | None, end: str | None) -> tuple[datetime | None, datetime | None]:
-    since, until = parse_time("--from", start), parse_time("--to", end)
+def parse_period(
+    start: str | None, end: str | None, zone: tzinfo = UTC
+) -> tuple[datetime | None, datetime | None]:
+    since, until = parse_time("--from", start, zone), parse_time("--to", end, zone)
     if since and until and since >= until:
         raise InputError(f"--from {start} is not before --to {end}, which is not included.")
     return since, until

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from roadlake.base.parquet import sorted_by
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
 from roadlake.matching.paths import piece_geometries, piece_nodes
@@ -28,7 +27,8 @@ def described_pieces(graph: RoadGraph, pieces: pa.Table) -> pa.Table:
     kinds = pa.table(
         {"piece": disputes.value_parent_indices(), "kind": disputes.flatten().field("kind")}
     )
-    kinds = sorted_by(kinds.group_by(kinds.column_names).aggregate([]), "piece", "kind")
+    kinds = kinds.group_by(kinds.column_names).aggregate([])
+    kinds = kinds.sort_by([("piece", "ascending"), ("kind", "ascending")])
     bounds = np.searchsorted(kinds["piece"].to_numpy(), np.arange(len(pieces) + 1))
     columns = {
         "confidence": pieces["confidence"].to_numpy().astype(np.float64).round(3),

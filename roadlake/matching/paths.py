@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds, run_starts, walk
-from roadlake.maps.segments import wkb_lines
+from roadlake.maps.segments import segment_points, wkb_lines
 
 # A path that reaches less far than this past a node has not really touched the next line.
 _TOUCH_M = 0.005
@@ -63,13 +63,26 @@ def piece_geometries(graph: RoadGraph, pieces: pa.Table) -> pa.BinaryArray:
 def snapped_places(
     graph: RoadGraph, segment: np.ndarray, offset_m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The longitude and latitude of places on segments."""
-    start, end = graph.segment_from_point[segment], graph.segment_to_point[segment]
-    step = np.sign(end - start)
-    point = start + step * _lines_before(graph, start, end, offset_m)
-    along_m = graph.point_offset_m[start].astype(np.float64) + step * offset_m
-    lon_e7, lat_e7 = _place(graph, point, point + step, along_m)
-    return lon_e7 / 1e7, lat_e7 / 1e7
+    """The longitude and latitude of places on segments. An offset of NaN gives NaN."""
+    if not len(segment):
+        return np.empty(0), np.empty(0)
+    # The segments are laid end to end on one axis, a metre apart, and read off it at once.
+    firsts = np.flatnonzero(run_starts(segment))
+    used, which = np.unique(segment[firsts], return_inverse=True)
+    points, bounds = segment_points(graph, used)
+    axis_m, sizes = graph.point_offset_m[points].astype(np.float64), np.diff(bounds)
+    axis_m = np.abs(axis_m - np.repeat(axis_m[bounds[:-1]], sizes))
+    length_m = axis_m[bounds[1:] - 1]
+    start_m = np.cumsum(length_m + 1) - (length_m + 1)
+    axis_m += np.repeat(start_m, sizes)
+    counts = np.diff(firsts, append=len(segment))
+    at_m = np.clip(offset_m, 0, np.repeat(length_m[which], counts))
+    at_m += np.repeat(start_m[which], counts)
+    lon_e7 = np.unwrap(graph.point_lon_e7[points].astype(np.float64), period=360e7)
+    lon = np.rint(np.interp(at_m, axis_m, lon_e7))
+    if np.abs(lon_e7).max() > 180e7:
+        lon = (lon + 180e7) % 360e7 - 180e7
+    return lon / 1e7, np.rint(np.interp(at_m, axis_m, graph.point_lat_e7[points])) / 1e7
 
 
 def _passages(graph: RoadGraph, pieces: pa.Table) -> _Passages:

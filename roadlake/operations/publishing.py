@@ -52,7 +52,7 @@ def export(project: Project, result_set: ResultSet) -> None:
     area = parse_area(wanted.bbox and ",".join(map(str, wanted.bbox)), None)
     with _changing_exports(project):
         inputs, now = _inputs(project, result_set), to_datetime(project.lake.catalog.now_ms())
-        rows = project.speeds.at(now, area, wanted.min_vehicles, result_set)
+        rows = project.speeds.at(now, area, wanted.min_vehicles, result_set, by=wanted.by)
         folder.mkdir(exist_ok=True)
         for file_format, name in FILE_NAMES.items():
             if file_format in wanted.formats:

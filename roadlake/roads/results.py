@@ -101,6 +101,17 @@ class Results:
         with self.lake.catalog.read() as tx:
             return self.find(tx, kind, of_windows(starts))
 
+    def speeds_and_their_pieces(self, period: Period) -> tuple[list[ResultFile], list[ResultFile]]:
+        """Of one moment, and without the pieces that have yet to be measured."""
+        measured = sa.select(windows.c.start).filter_by(result_set=self.result_set.id)
+        measured = measured.where(
+            within(windows.c.start, period), windows.c.measured == windows.c.matched
+        )
+        with self.lake.catalog.read() as tx:
+            speeds = self.find(tx, "speeds", within(results.c.start, period))
+            starts = set(tx.scalars(measured)) & {s for part in speeds for s in part.starts}
+            return speeds, self.find(tx, "pieces", of_windows(starts))
+
     def find(self, tx: sa.Connection, kind: str, which: sa.ColumnElement[bool]) -> list[ResultFile]:
         found = (
             sa.select(*files.c["id", "path", "size", "rows"])

@@ -4,6 +4,10 @@ from typing import Literal, get_args
 
 Format = Literal["csv", "geojson", "geoparquet", "osrm"]
 
+#: What windows can be added up to.
+PeriodLength = Literal["hour", "day"]
+PERIOD_LENGTHS: tuple[PeriodLength, ...] = get_args(PeriodLength)
+
 #: The kind of vehicle, which decides the roads that it may take and whose speeds it counts for.
 VehicleProfile = Literal["car", "truck", "bus", "bike"]
 VEHICLE_PROFILES: tuple[VehicleProfile, ...] = get_args(VehicleProfile)

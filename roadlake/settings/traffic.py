@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, field_validator
 
 from roadlake.settings.base import Section
-from roadlake.settings.choices import Format
+from roadlake.settings.choices import Format, PeriodLength
 
 
 class ExportSettings(Section):
@@ -13,6 +13,8 @@ class ExportSettings(Section):
     #: West, south, east and north. Left out: the whole map.
     bbox: tuple[float, float, float, float] | None = None
     min_vehicles: int = Field(1, ge=0)
+    #: The last whole hour or day, as measured. Left out: the traffic graph.
+    by: PeriodLength | None = None
 
     @field_validator("bbox")
     @classmethod

@@ -143,26 +143,26 @@ def _refuse_if_swapped(matched: Matched, fixes: pa.Table) -> None:
 def _places(unread: pa.ChunkedArray, matched: Matched) -> dict[str, Any]:
     """Arrays and not Series, which pandas would align by an index that may have repeats."""
     graph, ordered, (_, found) = matched
-    is_placed = found["segment"].is_valid().to_numpy()
+    rows = pa.array(ordered.places())
+    if len(rows) < len(unread):
+        rows = pc.replace_with_mask(
+            pa.nulls(len(unread), rows.type), unread.is_null().combine_chunks(), rows
+        )
     segment = found["segment"].fill_null(0).to_numpy()
-    lon, lat = snapped_places(graph, segment, found["offset_m"].fill_null(0).to_numpy())
-    columns = {
-        "snapped_lon": lon,
-        "snapped_lat": lat,
-        "snap_distance_m": found["distance_m"].to_numpy(),
-    }
-    places = np.full(len(unread), -1)
-    places[unread.is_null().to_numpy()] = ordered.places()
-    reasons = pc.coalesce(unread, found["reason"].take(pa.array(places, mask=places < 0)))
-    lacks = np.append(~is_placed, True)[places]
-    columns = {
-        name: np.where(lacks, np.nan, np.append(v, 0)[places]) for name, v in columns.items()
-    }
-    segment = np.append(segment, 0)[places]
+    lon, lat = snapped_places(graph, segment, found["offset_m"].to_numpy())
+    places = {"snapped_lon": lon, "snapped_lat": lat, "snap_distance_m": found["distance_m"]}
+    columns = {name: pc.take(values, rows).to_numpy(False) for name, values in places.items()}
+    segment, lacks = (
+        pc.take(segment, rows).fill_null(0).to_numpy(),
+        np.isnan(columns["snapped_lon"]),
+    )
     ids = {
-        "way_id": graph.road_way[graph.segment_road[segment]],
-        "from_node": graph.point_node[graph.segment_from_point[segment]],
-        "to_node": graph.point_node[graph.segment_to_point[segment]],
+        "way_id": graph.road_way.take(graph.segment_road.take(segment)),
+        "from_node": graph.point_node.take(graph.segment_from_point.take(segment)),
+        "to_node": graph.point_node.take(graph.segment_to_point.take(segment)),
     }
-    nullable = {name: pd.arrays.IntegerArray(values, lacks.copy()) for name, values in ids.items()}
-    return columns | nullable | {"reason": reasons.to_pandas().array}
+    columns |= {name: pd.arrays.IntegerArray(values, lacks.copy()) for name, values in ids.items()}
+    reasons = found["reason"].take(rows)
+    if rows.null_count:
+        reasons = pc.coalesce(unread, reasons)
+    return columns | {"reason": reasons.to_pandas().array}

@@ -1,4 +1,4 @@
-"""Write speeds for spreadsheets, GIS programs and OSRM."""
+"""Write speeds for spreadsheets, GIS programs and OSRM. Valhalla's folder is in `valhalla/`."""
 
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -28,7 +28,7 @@ FILE_NAMES: dict[Format, str] = {
 }
 
 _MEASURED_COLUMNS = [
-    *("window_start", "way_id", "from_node", "to_node"),
+    *("window_start", "period_start", "period_end", "timezone", "way_id", "from_node", "to_node"),
     *("length_m", "speed_kmh", "traversals", "vehicles"),
     *("distance_m", "duration_s", "speed_limit_kmh", "forbidden", *LABELS),
 ]
@@ -38,9 +38,10 @@ _SEGMENTS_AT_ONCE = 200_000
 def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> None:
     """`rows` come from `RoadSpeeds.read` or `RoadSpeeds.at`."""
     schema, map_id = rows.schemas[0], map_id_of(rows)
-    is_measured = "window_start" in schema.names
+    is_measured = "duration_s" in schema.names
     if file_format == "csv":
-        writer = CsvWriter(out, _MEASURED_COLUMNS if is_measured else schema.names[:-1])
+        measured = [name for name in _MEASURED_COLUMNS if name in schema.names]
+        writer = CsvWriter(out, measured if is_measured else schema.names[:-1])
         for table in rows:
             writer.write(table)
     elif file_format == "geojson":

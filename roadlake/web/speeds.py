@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
 from roadlake.maps.area import parse_area
-from roadlake.settings.choices import Format, VehicleProfile
+from roadlake.settings.choices import Format, PeriodLength, VehicleProfile
 from roadlake.traffic.formats import FILE_NAMES, write_speeds
 from roadlake.traffic.road_speeds import map_id_of
 from roadlake.web.access import OpenProject
@@ -29,10 +29,13 @@ def traffic(
         int, Query(ge=0, le=10**6, description="0 adds roads nobody drove.")
     ] = 1,
     profile: VehicleProfile = "car",
+    by: Annotated[
+        PeriodLength | None, Query(description="As measured in the last whole one before `time`.")
+    ] = None,
 ) -> StreamingResponse:
     """Each road's speed at a time, observed or predicted. `Roadlake-Map` names the base map."""
     project = project.of_profile(profile)
-    rows = project.speeds.at(time, parse_area(bbox, None), min_vehicles)
+    rows = project.speeds.at(time, parse_area(bbox, None), min_vehicles, by=by)
     # Written whole first, so that a failure is a status and never a file that ends early.
     file = tempfile.TemporaryFile()  # noqa: SIM115
     write_speeds(rows, file_format, project.maps, cast(BinaryIO, file))

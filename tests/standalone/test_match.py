@@ -109,6 +109,17 @@ def test_a_place_is_found_against_the_ways_direction_and_over_the_antimeridian(t
     assert found["snapped_lat"].to_numpy() == pytest.approx(found["lat"], abs=1e-5)
 
 
+def test_a_path_names_its_disputes_with_the_map(tmp_path):
+    roads = Roads()
+    roads.way((0, 0), (900, 0), oneway="yes")
+    east, west = drive((0, 0, 0), (90, 900, 0)), drive((0, 900, 0), (90, 0, 0))
+    fixes = pa.concat_tables(map(roads.fixes, [east, west, east], "abc"))
+
+    paths = roadlake.match(fixes, roads.write(tmp_path / "map.osm")).paths
+
+    assert list(map(list, paths["disputes"])) == [[], ["wrong_way"], []]
+
+
 TABLES = {
     "Arrow": pa.table,
     "Arrow in many parts": lambda f: pa.Table.from_batches(pa.table(f).to_batches(1)),

@@ -1,0 +1,1 @@
+"""Speed profiles as Valhalla's predicted traffic."""
