@@ -21,6 +21,7 @@ from roadlake.operations.erasure import erase
 from roadlake.operations.upkeep import expire_matches
 from roadlake.traffic.periods import LocalPeriods
 from tests.support.projects import drive, import_fixes, refresh, roadlake
+from tests.support.roads import START_S
 from tests.support.service import served
 from tests.support.streets import MONDAY, Streets
 
@@ -35,7 +36,7 @@ def busy(project):
     """Three vans take street A within the hour, each alone. One takes B as often."""
     streets = Streets(project)
     for minutes, kmh in [(1, 20), (21, 60), (41, 30)]:
-        streets.drive(0, after(minutes), kmh, van=f"van-{minutes}")
+        streets.drive(0, after(minutes), kmh, van=f"taxi-{minutes}")
         streets.drive(1, after(minutes), 30, van="lonely")
     return streets.measure()
 
@@ -103,13 +104,14 @@ def test_a_fleet_gives_what_its_traces_and_windows_say(new_project, town, town_g
 
 def test_a_vehicle_counts_only_while_the_speeds_rest_on_it(new_project):
     streets = busy(project := new_project())
-    import_fixes(project, streets.drive(1, after(2), 30)._fixes[0])
+    start_s = after(2).timestamp() - START_S
+    import_fixes(project, streets.roads.fixes([(start_s + s, 8 * s, 400) for s in range(0, 60, 5)]))
     project.pipeline.run("matched", redo=True)
     assert counts(project.speeds.read(by="hour")) == [("A", 1), ("B", 1)]
 
     refresh(project)
     assert counts(project.speeds.read(by="hour")) == [("A", 3), ("B", 2)]
-    erase(project, "van-21", Period())
+    erase(project, "taxi-21", Period())
     refresh(project)
     assert counts(project.speeds.read(by="hour")) == [("A", 2), ("B", 2)]
 
@@ -165,11 +167,13 @@ def test_the_command_the_service_and_the_exports_share_a_local_day(new_project, 
     printed = speeds("--from=2025-06-03", "--to=2025-06-04")
     publishing.export(project, active := project.result_sets.active())
     with served(project) as client:
-        (feature,) = client.get("/traffic?by=day&min_vehicles=4").json()["features"]
+        (feature,) = client.get("/traffic?by=day&min_vehicles=4&time=2025-06-04T10:00Z").json()[
+            "features"
+        ]
 
     (row,) = csv.DictReader(io.StringIO(printed))
     assert pd.Timestamp(row["period_start"]) == pd.Timestamp("2025-06-03T00:00+02:00")
-    assert (row["name"], row["vehicles"], feature["properties"]["vehicles"]) == ("A", "4", 4)
+    assert (row["way_id"], row["vehicles"], feature["properties"]["vehicles"]) == ("1", "4", 4)
     assert (publishing.export_folder(project, active) / "speeds.csv").read_text() == printed
     osrm = (publishing.export_folder(project, active) / "osrm-speeds.csv").read_text()
     assert [line.rpartition(",")[2] for line in osrm.split()] == ["30"] * 5

@@ -24,8 +24,8 @@ from tests.support.roads import START_S, Roads, drive
 from tests.support.streets import MONDAY
 from tests.support.valhalla import Valhalla, route_s
 
-TUESDAY = MONDAY + timedelta(days=1)
-NOW_MS = int(TUESDAY.timestamp() * 1000)
+FRIDAY = MONDAY + timedelta(days=4)
+NOW_MS = int(FRIDAY.timestamp() * 1000)
 
 
 def streets():
@@ -52,9 +52,9 @@ def as_pbf(roads, folder):
 
 
 def traffic(roads):
-    """All drive at 50 km/h, but at 10 eastward on the first kilometre, from 8 to 9 local time."""
-    for minute in range(120, 900, 3):
-        start_s = TUESDAY.timestamp() - START_S + 60 * minute
+    """All drive at 50 km/h, but at 10 eastward on the first kilometre, on Friday from 8 to 9."""
+    for minute in [*range(120, 780, 3), *range(1440 + 300, 1440 + 480, 3)]:
+        start_s = FRIDAY.timestamp() - START_S + 60 * minute
         first_s = 360 if 360 <= minute < 420 else 72
         legs = {
             "east": [(0, 0, 0), (first_s, 1000, 0), (first_s + 72, 2000, 0)],
@@ -100,12 +100,12 @@ def test_valhalla_is_slower_through_the_jam_at_its_hour_and_not_at_others(city, 
             places = np.column_stack(city.roads.lon_lat([(start, north), (end, north)]))
             return 3.6 * abs(end - start) / route_s(url, places, f"2025-06-{time}")
 
-        assert max(kmh(50, 250, "03T08:25"), kmh(350, 950, "03T08:25")) < 25
-        for time in ("03T03:00", "03T06:25", "03T10:25", "03T14:00", "08T08:25"):
+        assert max(kmh(50, 250, "06T08:25"), kmh(350, 950, "06T08:25")) < 25
+        for time in ("06T03:00", "06T06:25", "06T10:25", "06T14:00", "07T08:25"):
             assert kmh(50, 950, time) == pytest.approx(50, rel=0.2), time
         for elsewhere in ((950, 50), (1050, 1950)):
-            assert kmh(*elsewhere, "03T08:25") > 1.5 * kmh(50, 950, "03T08:25")
-        assert kmh(50, 950, "03T13:00", north=900) == pytest.approx(20, rel=0.15)
+            assert kmh(*elsewhere, "06T08:25") > 1.5 * kmh(50, 950, "06T08:25")
+        assert kmh(50, 950, "06T13:00", north=900) == pytest.approx(20, rel=0.15)
     assert "Updated 9 directed edges" in log and "below lower bound count 0" in log
 
 
@@ -168,6 +168,6 @@ def test_a_sharp_jam_keeps_its_time_and_never_rings_far_below_itself(usual, jam,
     (night,), (by_day,), (text,) = encode_weeks(week)
 
     kmh = np.roll(decoded(text), -288)
-    assert kmh.min() > 0.8 * max(jam, 5) - 0.4
+    assert kmh.min() > max(0.8 * jam - 0.4, 5)
     assert first <= kmh.argmin() // 3 < first + slots
     assert np.median(kmh) == pytest.approx(night, abs=1) and by_day <= night == min(usual, 140)

@@ -8,8 +8,8 @@ import numpy as np
 from roadlake.traffic.week import SLOTS_PER_DAY
 
 _BUCKETS, _WAVES = 2016, 200
-# Valhalla takes other speeds for mistakes.
-_SLOWEST_KMH, _FASTEST_KMH = 5, 140
+# Valhalla takes speeds under 5 or over 140 km/h for mistakes. Rounding needs some room.
+_SLOWEST_KMH, _FASTEST_KMH, _LEAST_DECODED_KMH = 6, 140, 5.5
 # The waves ring around a sharp jam, down to below zero. They stay above this share of its speed.
 _FLOOR = 0.8
 _DAY_HOURS = 7, 19
@@ -33,7 +33,7 @@ def _without_deep_ringing(kmh: np.ndarray) -> np.ndarray:
     # Fejér's weights make each value a mean of the true ones, so none is below their least.
     blurred = sharp * (1 - np.arange(_WAVES) / _WAVES)
     sharp_kmh, blurred_kmh = sharp @ _cosines(), blurred @ _cosines()
-    lack = _FLOOR * kmh.min(axis=1, keepdims=True) - sharp_kmh
+    lack = np.maximum(_FLOOR * kmh.min(axis=1, keepdims=True), _LEAST_DECODED_KMH) - sharp_kmh
     needed = np.divide(lack, blurred_kmh - sharp_kmh, out=np.zeros_like(lack), where=lack > 0)
     return sharp + needed.max(axis=1, keepdims=True) * (blurred - sharp)
 
