@@ -82,9 +82,9 @@ def load_map(place: Any, fields: dict[str, str], layer: str | None) -> RoadMap:
 def match_frame(fixes: Any, place: Any, profile: VehicleProfile, **said: Any) -> MatchedFrame:
     """`said` are `ReadOptions`, though a ZoneInfo, a CRS or a number may stand for its text."""
     road_map = place if isinstance(place, RoadMap) else RoadMap(_path_of(place))
-    texts = {n: str(said[n]) for n in ("vehicle", "timezone", "crs") if said[n] is not None}
-    columns = {field: str(header) for field, header in said["columns"].items()}
-    options = ReadOptions(**said | texts | {"columns": columns})
+    said |= {n: str(said[n]) for n in ("vehicle", "timezone", "crs") if said[n] is not None}
+    said["columns"] = {field: str(header) for field, header in said["columns"].items()}
+    options = ReadOptions(**said)
     frame = Frame(fixes)
     # Before the map, which takes longer to read than a wrong column takes to find.
     read = naming_a_lone_vehicle(lambda options: _read(frame, options), options, "vehicle")

@@ -117,7 +117,8 @@ class _Keys:
 def _summed(keys: _Keys, tables: Iterable[pa.Table]) -> pa.Table:
     """Sorted by `cell`. `vehicles` is the most of any window."""
     rules = [*((name, "sum") for name in _SUMS), ("vehicles", "max"), ("carried_over", "any")]
-    names, held = ["cell", *(name for name, _ in rules)], []
+    names = ["cell", *(name for name, _ in rules)]
+    held: list[pa.Table] = []
     for speeds in tables:
         cells = keys.of(starts_of(speeds), speeds["segment"].to_numpy())
         rows = speeds.append_column("cell", pa.array(cells, pa.int64())).select(names)

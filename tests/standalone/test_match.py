@@ -129,6 +129,12 @@ TABLES = {
         pl.col("vehicle_id").cast(pl.Categorical),
         pl.col("timestamp").dt.to_string("%+"),
         position=pl.struct("lon", "lat", note=pl.lit("text")),
+        tags=pl.lit(["a", "b"]),
+        pair=pl.lit(["a", "b"]).list.to_array(2),
+        waited=pl.duration(seconds=5),
+        raw=pl.lit(b"\xff"),
+        nothing=None,
+        state=pl.lit("free", pl.Enum(["free", "taken"])),
     ),
     "GeoPandas": with_points,
     "GeoPandas in UTM": lambda f: with_points(f, 25832),
@@ -146,7 +152,9 @@ TABLES = {
     "Arrow's types": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda f: f.astype(object),
     "text": lambda f: f.astype(str),
-    "columns of anything": lambda f: f.assign(a=[1, "x"] * 5, b=[object()] * 10, c=1j, d=2**70),
+    "columns of anything": lambda f: f.assign(
+        a=[1, "x"] * 5, b=[object()] * 10, c=1j, d=2**70, e=pd.Period("2025"), f=pd.cut(f["lat"], 2)
+    ),
     "an index of both": lambda f: f.set_index(["vehicle_id", "timestamp"]),
     "an index of times": lambda f: f.set_index("timestamp").rename_axis(None),
     "an index that is a column too": lambda f: f.set_index("timestamp", drop=False),

@@ -96,6 +96,9 @@ def _without_views(field: pa.Field) -> pa.Field:
     kind = field.type
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct(map(_without_views, kind)))
+    if isinstance(kind, pa.LargeListType | pa.ListType | pa.FixedSizeListType):
+        item = _without_views(kind.value_field)
+        return field if item == kind.value_field else field.with_type(pa.large_list(item))
     if pa.types.is_dictionary(kind) and kind.value_type in _LARGE:
         return field.with_type(pa.dictionary(pa.int32(), _LARGE[kind.value_type]))
     return field.with_type(_LARGE.get(kind, kind))

@@ -68,7 +68,7 @@ def _geometry(file: pq.ParquetFile, options: ReadOptions) -> tuple[str | None, s
     return None, None
 
 
-def geoparquet_geometry(described: bytes, options: ReadOptions) -> tuple[str, str | None]:
+def geoparquet_geometry(described: bytes, options: ReadOptions) -> tuple[str | None, str | None]:
     try:
         geo = json.loads(described)
         name = options.columns.get("geometry")
