@@ -14,9 +14,8 @@ from tests.support.needs import SHARED
 
 _ROWS, _ROUNDS = 1_000_000, 3
 _TRACES = {
-    "Porto taxis, every 15 s": ("porto-2022", "porto-taxi"),
-    "Baltimore, every 5 s": ("baltimore-car", "baltimore-sim-5s"),
     "Baltimore, every second": ("baltimore-car", "baltimore-sim-1s"),
+    "Porto taxis, every 15 s": ("porto-2022", "porto-taxi"),
 }
 
 
