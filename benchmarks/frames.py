@@ -1,6 +1,7 @@
 """`roadlake.match` beside the bare matcher, on a million rows and a loaded map, in CPU seconds."""
 
 import time
+from statistics import median
 
 import geopandas as gpd
 import polars as pl
@@ -12,7 +13,7 @@ from roadlake.settings.matching import MatchingSettings
 from tests.support import truth
 from tests.support.needs import SHARED
 
-_ROWS, _ROUNDS = 1_000_000, 3
+_ROWS, _ROUNDS = 1_000_000, 5
 _TRACES = {
     "Baltimore, every second": ("baltimore-car", "baltimore-sim-1s"),
     "Porto taxis, every 15 s": ("porto-2022", "porto-taxi"),
@@ -40,7 +41,7 @@ def compare(map_name, traces):
         "pandas, with `.paths`": lambda: roadlake.match(frame, city).paths,
     }
     rounds = [{name: cpu_s(call) for name, call in calls.items()} for _ in range(_ROUNDS)]
-    return {name: min(each[name] for each in rounds) for name in calls}
+    return {name: median(each[name] for each in rounds) for name in calls}
 
 
 def main():

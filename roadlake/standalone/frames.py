@@ -49,8 +49,9 @@ class MatchedFrame:
 
     def __init__(self, given: pd.DataFrame, read: _Read, matched: Matched) -> None:
         self._matched, self._has_numbers_as_ids = matched, read.has_numbers_as_ids
+        added = pd.DataFrame(_places(read.reasons, matched), given.index, copy=False)
         #: The given rows and index, with each row's place on the roads or its `reason`.
-        self.fixes: pd.DataFrame = given.assign(**_places(read.reasons, matched))
+        self.fixes: pd.DataFrame = given.assign(**added)
 
     @cached_property
     def paths(self) -> pd.DataFrame:
@@ -141,21 +142,19 @@ def _refuse_if_swapped(matched: Matched, fixes: pa.Table) -> None:
 
 
 def _places(unread: pa.ChunkedArray, matched: Matched) -> dict[str, Any]:
-    """Arrays and not Series, which pandas would align by an index that may have repeats."""
     graph, ordered, (_, found) = matched
-    rows = pa.array(ordered.places())
-    if len(rows) < len(unread):
-        rows = pc.replace_with_mask(
-            pa.nulls(len(unread), rows.type), unread.is_null().combine_chunks(), rows
-        )
+    rows = ordered.places()
+    if len(rows) < len(unread):  # Unread rows point at one more fix, which has no place.
+        blank = pa.Table.from_pylist([{}], found.schema)
+        is_read, of_read = unread.is_null().to_numpy(), rows
+        rows, found = np.full(len(unread), len(found)), pa.concat_tables([found, blank])
+        rows[is_read] = of_read
     segment = found["segment"].fill_null(0).to_numpy()
     lon, lat = snapped_places(graph, segment, found["offset_m"].to_numpy())
-    places = {"snapped_lon": lon, "snapped_lat": lat, "snap_distance_m": found["distance_m"]}
-    columns = {name: pc.take(values, rows).to_numpy(False) for name, values in places.items()}
-    segment, lacks = (
-        pc.take(segment, rows).fill_null(0).to_numpy(),
-        np.isnan(columns["snapped_lon"]),
-    )
+    distance_m = found["distance_m"].to_numpy()
+    places = {"snapped_lon": lon, "snapped_lat": lat, "snap_distance_m": distance_m}
+    columns = {name: values.take(rows) for name, values in places.items()}
+    segment, lacks = segment.take(rows), np.isnan(columns["snapped_lon"])
     ids = {
         "way_id": graph.road_way.take(graph.segment_road.take(segment)),
         "from_node": graph.point_node.take(graph.segment_from_point.take(segment)),
@@ -163,6 +162,6 @@ def _places(unread: pa.ChunkedArray, matched: Matched) -> dict[str, Any]:
     }
     columns |= {name: pd.arrays.IntegerArray(values, lacks.copy()) for name, values in ids.items()}
     reasons = found["reason"].take(rows)
-    if rows.null_count:
+    if unread.null_count < len(unread):
         reasons = pc.coalesce(unread, reasons)
     return columns | {"reason": reasons.to_pandas().array}

@@ -95,6 +95,7 @@ def test_fixes_come_back_on_the_road_with_their_path(map_file):
     snapped = shapely.points(result.fixes[["snapped_lon", "snapped_lat"]])
     assert shapely.distance(path.geometry, snapped).max() < 2e-7
     assert repr(result) == "<.fixes: 10 of 10 matched; .paths: 1>"
+    result.fixes.loc[0, ADDED[:-1]] = 0  # It is the caller's to change.
 
 
 def test_a_place_is_found_against_the_ways_direction_and_over_the_antimeridian(tmp_path):
