@@ -94,7 +94,7 @@ def test_the_readme_leads_to_speeds_and_its_python_materializes(fleet):
     roadlake(fleet, "simulate", "--start", "2025-06-03T12:00Z", "--vehicles", 2, "-o", "noon.csv")
     roadlake(fleet, "import", "gps", "noon.csv")
 
-    (example,) = blocks("README.md", "python")
+    _, example = blocks("README.md", "python")
 
     assert "speed_kmh" in run(example, fleet)
     assert "2025-06-03T12:30" in roadlake(fleet, "speeds").stdout
