@@ -311,7 +311,7 @@ def test_the_command_and_the_function_find_the_same_paths(town, town_graph, tmp_
     assert list(map(np.ndarray.tolist, paths["nodes"])) == lines["nodes"].tolist()
 
 
-@pytest.mark.parametrize("page", ["docs/matching.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/matching.md"])
 def test_the_manuals_example_needs_no_project_and_no_dagster(page, town, town_graph, tmp_path):
     (tmp_path / "city.osm.pbf").symlink_to(town)
     projects.write_csv(tmp_path / "fixes.csv", projects.drive(town_graph, 5, 2).fixes)
