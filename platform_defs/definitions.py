@@ -20,6 +20,7 @@ from platform_defs.assets.partitions import days_of
 from platform_defs.assets.profiles import traffic_assets
 from platform_defs.assets.roads import day_assets
 from platform_defs.assets.topics import topic_asset
+from platform_defs.assets.trips import trip_assets
 from platform_defs.resources.project import ProjectResource
 from platform_defs.sensors.alerts import alerts
 from platform_defs.sensors.due_windows import due_windows_watch
@@ -193,7 +194,9 @@ def _add_matching(whole: Assembly, profile: VehicleProfile) -> Any:
     delay = matching.window + matching.parking + matching.lateness
     assets = _fresh(whole.project, layers, delay, *day_assets(profile, layers, whole.days))
     name = of_profile("match_and_load", profile)
-    return whole.job(name, "Take days from fixes to PostGIS.", *assets)
+    return whole.job(
+        name, "Take days from fixes to PostGIS.", *assets, trip_assets(profile, whole.days)
+    )
 
 
 def _add_outlets(whole: Assembly, profile: VehicleProfile) -> None:

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from roadlake.roads.pipeline import Pipeline
     from roadlake.roads.postgis.loads import Loads
     from roadlake.roads.traces import MatchedTraces
+    from roadlake.roads.trips.days import TripDays
+    from roadlake.roads.trips.reading import Stops, Trips
     from roadlake.traffic.road_speeds import RoadSpeeds
 
 STATE_FOLDER = ".roadlake"
@@ -48,6 +50,7 @@ CATALOG_FILE = "catalog.sqlite"
 # Then it is opened anew, for what cannot be seen to change, such as a key in a file.
 _KEPT_S = 300
 _PARTS_OF_A_PROFILE = "matches", "pipeline", "speeds", "loads", "maps", "result_sets"
+_PARTS_OF_A_FLEET = "trips", "stops", "trip_days"
 
 
 class Project:
@@ -88,7 +91,7 @@ class Project:
             return self
         if profile not in self._views:
             lake, view = self.lake, copy.copy(self)
-            for part in _PARTS_OF_A_PROFILE:
+            for part in (*_PARTS_OF_A_PROFILE, *_PARTS_OF_A_FLEET):
                 vars(view).pop(part, None)
             view.lake, view.profile = lake, profile
             self._views |= {self.profile: self, profile: view}
@@ -111,8 +114,33 @@ class Project:
     @cached_property
     def pipeline(self) -> "Pipeline":
         from roadlake.roads.pipeline import Pipeline
+        from roadlake.roads.trips.stage import TripStage
 
-        return Pipeline(self.result_sets, self.maps, self.layer, self.settings.matching, self.loads)
+        sets, settings = self.result_sets, self.settings
+        trips = TripStage(sets, self.trip_days, self.layer, settings.layers.keys())
+        return Pipeline(sets, self.maps, self.layer, settings.matching, self.loads, trips)
+
+    @cached_property
+    def trips(self) -> "Trips":
+        from roadlake.roads.trips.reading import Trips
+
+        return Trips(self.trip_days, self.result_sets, self.maps)
+
+    @cached_property
+    def stops(self) -> "Stops":
+        from roadlake.roads.trips.reading import Stops
+
+        return Stops(self.trip_days)
+
+    @cached_property
+    def trip_days(self) -> "TripDays":
+        from roadlake.roads.trips.days import TripDays
+        from roadlake.roads.trips.zones import ZonesFile
+
+        zones, stop_ms = ZonesFile(), milliseconds(self.settings.trips.stop)
+        if given := self.settings.zones:
+            zones = ZonesFile(self.folder / Path(given.file).expanduser(), given.field)
+        return TripDays(self.lake, self.profile, stop_ms, zones, bool(self.settings.postgis))
 
     @cached_property
     def speeds(self) -> "RoadSpeeds":

@@ -12,6 +12,7 @@ from roadlake_cli import (
     project,
     running,
     speeds,
+    trips,
     worker,
 )
 from roadlake_cli.program import PrintVersion, new_app, run_program
@@ -28,6 +29,7 @@ for part in (
     maps,
     match,
     speeds,
+    trips,
     herd,
     apps,
 ):

@@ -1,4 +1,4 @@
-"""Which days have windows to match, measure or load, or results that Dagster has not heard of?"""
+"""Which days have windows or trips to do, or results that Dagster has not heard of?"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,11 +9,13 @@ import dagster as dg
 
 from platform_defs.assets.partitions import span_of
 from platform_defs.assets.roads import RECIPE_TAG, STAGE_OF, DayOptions, MatchOptions, report_of
+from platform_defs.assets.trips import TRIP_ASSETS, TRIP_STEP, TripOptions
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period
 from roadlake.base.shards import WHOLE, Shard, shards_of
 from roadlake.roads.days import in_runs
 from roadlake.roads.due import Due, Scope
+from roadlake.settings.base import milliseconds
 from roadlake.settings.choices import of_profile
 
 # For this long after midnight, yesterday still counts as live.
@@ -34,12 +36,18 @@ def due_windows_watch(job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
         untold = set(due.days_to_count())
         for asset in STAGE_OF:
             untold.update(report_of(now.project, now.instance, asset).behind())
-        if min(busy | untold, default=known.start) < known.start:
+        # A window's own run does its trips, so that of a large fleet is given time to come.
+        slack_ms, fleet = milliseconds(now.project.settings.matching.window), now.project.trip_days
+        trips = {*fleet.due(paced=due.paced, slack_ms=slack_ms), *fleet.unloaded()}
+        if min(busy | untold | trips, default=known.start) < known.start:
             yield "Older days have arrived. Reload the definitions to work on them."
         for lane in ("live", "history"):
             ours = [day for day in _within(known, untold - busy) if lane_of(now, day) == lane]
             for run in in_runs(ours, _DAYS_PER_REPORT):
                 yield _work(now, job.name, "live", lane, run, list(STAGE_OF), until_done=True)
+            ours = [day for day in _within(known, trips - untold) if lane_of(now, day) == lane]
+            for run in in_runs(ours, _DAYS_PER_REPORT):
+                yield _work(now, job.name, "live", lane, run, [TRIP_STEP], until_done=True)
 
     return Watch("due_windows", find, [job])
 
@@ -88,12 +96,17 @@ def _work(
     **others: bool,
 ) -> Work:
     options = dict.fromkeys(assets, DayOptions(redo=False, scope=scope))
+    paced, is_whole = not now.is_last_chance, len(assets) == len(STAGE_OF)
+    if is_whole or TRIP_STEP in assets:
+        options[TRIP_STEP] = TripOptions(redo=False, scope=scope, paced=paced)
     if _MATCHING in assets:
-        paced = not now.is_last_chance
         options[_MATCHING] = MatchOptions(redo=False, scope=scope, shard=str(shard), paced=paced)
     tags = ((RECIPE_TAG, now.project.result_sets.recipe_id),) if others.get("on_worker") else ()
     options = {of_profile(name, now.project.profile): each for name, each in options.items()}
-    keys = None if len(assets) == len(STAGE_OF) else tuple(map(dg.AssetKey, options))
+    names = (
+        of_profile(n, now.project.profile) for n in (TRIP_ASSETS if TRIP_STEP in assets else assets)
+    )
+    keys = None if is_whole else tuple(map(dg.AssetKey, names))
     return Work(job, lane, tuple(days), keys, options, tags, **others)
 
 

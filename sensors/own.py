@@ -10,6 +10,7 @@ import dagster as dg
 from platform_defs.assets.own import VERSIONS_TAG, follower_of
 from platform_defs.assets.partitions import span_of
 from platform_defs.assets.roads import STAGE_OF, report_of
+from platform_defs.assets.trips import TRIP_ASSETS
 from platform_defs.sensors.due_windows import lane_of
 from platform_defs.sensors.watch import Moment, Watch, Work
 from roadlake.base.clock import DAY_MS, Period
@@ -27,7 +28,9 @@ def own_assets_watch(
 ) -> Watch:
     """They follow the profiles whose assets any of them depends on, or else the first."""
     inputs = {key.to_user_string() for each in own for key in each.dependency_keys}
-    profiles = [p for p in matched if inputs & {of_profile(name, p) for name in STAGE_OF}]
+    profiles = [
+        p for p in matched if inputs & {of_profile(name, p) for name in (*STAGE_OF, *TRIP_ASSETS)}
+    ]
     policies = {each.backfill_policy for each in own}
     most = _DAYS_PER_RUN if policies == {dg.BackfillPolicy.single_run()} else 1
 
@@ -53,6 +56,8 @@ def own_assets_watch(
             day.start: day.seen(day.versions["matched"]) for day in sets.days(active, period)
         }
         ready = versions.keys() - report_of(project, now.instance, awaited).behind()
+        if inputs & {of_profile(name, project.profile) for name in TRIP_ASSETS}:
+            ready -= {*project.trip_days.due(), *project.trip_days.unloaded()}
         alike: dict[tuple[str, tuple[dg.AssetKey, ...]], list[int]] = defaultdict(list)
         for day in sorted(behind.keys() & ready, reverse=True):
             if known.start <= day < known.end:

@@ -11,6 +11,14 @@ from shapely.errors import GEOSException
 
 from roadlake.errors import InputError
 
+GIS_ERRORS = (
+    pyogrio.errors.DataSourceError,
+    pyogrio.errors.DataLayerError,
+    pyproj.exceptions.ProjError,
+    GEOSException,
+    ValueError,
+)
+
 
 def parse_area(bbox: str | None, polygon: Path | str | None) -> shapely.Geometry | None:
     if bbox is not None and polygon is not None:
@@ -44,13 +52,8 @@ def read_polygon(path: Path | str) -> shapely.Geometry:
     if not path.is_file():
         raise InputError(f"--polygon {path} is not a file. Give the path of a GeoJSON file.")
     try:
-        shapes = _read_poly(path) if path.suffix.lower() == ".poly" else _read_with_gdal(path)
-    except (
-        pyogrio.errors.DataSourceError,
-        pyogrio.errors.DataLayerError,
-        GEOSException,
-        ValueError,
-    ) as error:
+        shapes = _read_poly(path) if path.suffix.lower() == ".poly" else read_shapes(path)[0]
+    except GIS_ERRORS as error:
         raise InputError(
             f"--polygon {path} cannot be read ({error}). Give a GeoJSON, GeoPackage or .poly file."
         ) from error
@@ -66,13 +69,16 @@ def read_polygon(path: Path | str) -> shapely.Geometry:
     return area
 
 
-def _read_with_gdal(path: Path) -> np.ndarray:
-    layer, _, wkb, _ = pyogrio.raw.read(path.absolute(), columns=[], force_2d=True)
+def read_shapes(path: Path, with_fields: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Those of a GDAL file in degrees, and its columns by name. It may raise `GIS_ERRORS`."""
+    wanted = None if with_fields else list[str]()
+    layer, _, wkb, values = pyogrio.raw.read(path.absolute(), columns=wanted, force_2d=True)
+    columns = dict(zip(layer["fields"], values, strict=True))
     shapes = shapely.from_wkb([] if wkb is None else wkb)
     if layer["crs"] is None:
-        return shapes
+        return shapes, columns
     to_degrees = pyproj.Transformer.from_crs(layer["crs"], "EPSG:4326", always_xy=True)
-    return shapely.transform(shapes, to_degrees.transform, interleaved=False)
+    return shapely.transform(shapes, to_degrees.transform, interleaved=False), columns
 
 
 def _read_poly(path: Path) -> np.ndarray:

@@ -124,6 +124,7 @@ def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
         for what, stage in zip(("matching", "speeds", "loads"), STAGES, strict=True):
             with search.trying(what):
                 view.pipeline.run(stage)
+        search.remove_trips(view, wanted)
     with search.trying("loads"):
         if project.result_sets.active():
             project.loads.tidy()

@@ -30,13 +30,15 @@ from roadlake.lake.files import is_live
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.project import Project
 from roadlake.roads.corrections import remove_rows
-from roadlake.roads.result_files import day_in_path, starts_of
+from roadlake.roads.result_files import day_in_path, starts_of, times_of
 from roadlake.roads.results import Results, of_files
+from roadlake.roads.trips.tables import TABLES as TRIP_TABLES
 
 log = logging.getLogger(__name__)
 
-ARCHIVED, MATCHED = ("records", "quarantine"), ("pieces", "fixes")
+ARCHIVED, MATCHED = ("records", "quarantine"), ("pieces", "fixes", *TRIP_TABLES)
 _WHO_AND_WHEN = "vehicle_id", "timestamp", "_received", "start", "end"
+_of_trips = files.c.kind.in_(list(TRIP_TABLES))
 _FOLDERS = {"archive": "records", "quarantine": "quarantine"}
 
 #: The rows of a table that hold an erased vehicle, by erasure.
@@ -80,8 +82,27 @@ class ErasureSearch:
     def remove(self, wanted: sa.ColumnElement[bool]) -> None:
         """From matches too: their fixes may have expired, or the engine may be down."""
         for kinds in (ARCHIVED, MATCHED):
-            find = partial(self._searchable, wanted & files.c.kind.in_(kinds))
+            find = partial(self._searchable, wanted & files.c.kind.in_(kinds) & ~_of_trips)
             replace_each(find, self._replace, self._alone)
+
+    def remove_trips(self, view: Project, wanted: sa.ColumnElement[bool]) -> None:
+        """The stage takes the vehicle out wherever it can run. Elsewhere its spells are cut out."""
+        stage, owner = view.pipeline.trips, view.trip_days.owner
+        with self.trying("trips", owner):
+            stage.run()
+
+        def remove(file: sa.Row) -> None:
+            if self._search(file.kind, owner, file.path):
+                day = day_in_path(file.path)
+                results = Results(view.lake, view.result_sets.serving_at(day))
+                stage.remove(day, partial(self._unwanted_spells, results, "trips" in self.problems))
+
+        ours = wanted & (files.c.kind == "spells") & (files.c.owner == owner)
+        replace_each(partial(self._searchable, ours), remove, lambda _: self.trying("trips", owner))
+        with self.trying("trips", owner):
+            stage.run()
+        with self.trying("loads"):
+            view.pipeline.load_trips()
 
     def delete_leftovers(self, wanted: sa.ColumnElement[bool], erasure_ids: list[str]) -> None:
         """Replaced and abandoned files, journals and old snapshots, with no day of grace."""
@@ -232,6 +253,13 @@ class ErasureSearch:
         return (
             flags("start", "start") | flags("end", "end") | flags("start", "end") & may_hold_fixes
         )
+
+    def _unwanted_spells(self, results: Results, is_behind: bool, spells: pa.Table) -> np.ndarray:
+        ends = times_of(spells, "end")
+        starts = ends - ends % results.result_set.window_ms
+        # A spell that was not found anew counts as one of a window that is not up to date.
+        starts = np.full(len(spells), -1) if is_behind else starts
+        return self._unwanted(results, spells.append_column("window_start", [starts]))
 
     def _current_rows(self, file: sa.Row) -> pa.Table:
         """Without those that late data has replaced."""

@@ -1,10 +1,11 @@
 """Compare a new base map's results with the active one's, switch to it, and switch back."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from roadlake.base.clock import Period
-from roadlake.errors import InputError
+from roadlake.errors import InputError, RoadlakeError
 from roadlake.lake.snapshots import take_snapshot
 from roadlake.operations import publishing
 from roadlake.project import Project
@@ -16,6 +17,8 @@ from roadlake.roads.waiting import retry_now
 
 #: For each profile, the project as it sees it and the sets that are to serve.
 _Lineups = list[tuple[Project, list[ResultSet]]]
+# These get the new map's distances with the switch, and earlier ones from the next runs.
+_DAYS_OF_TRIPS = 7
 
 
 @dataclass(frozen=True)
@@ -280,3 +283,8 @@ def _switch(project: Project, lineups: _Lineups) -> None:
         view.pipeline.run("loaded")
         view.loads.tidy()
     take_snapshot(project.lake)
+    for view, lineup in lineups:
+        oldest = view.result_sets.oldest_of_newest_days(lineup[-1], _DAYS_OF_TRIPS)
+        with suppress(RoadlakeError):  # They stay due, and their run says what is wrong.
+            view.pipeline.trips.run(Period(oldest))
+            view.pipeline.load_trips()

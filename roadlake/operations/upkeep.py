@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from roadlake.apps.usage import STANDALONE_TABLES, has_jar_since_snapshot
@@ -13,6 +14,7 @@ from roadlake.archive.retiming import index_each_time
 from roadlake.archive.slow_clock import archive_what_waited
 from roadlake.base.clock import DAY_MS, HOUR_MS, Period, has_passed
 from roadlake.base.failures import Failures, each_alone
+from roadlake.errors import RoadlakeError
 from roadlake.lake.catalog.database import set_fact
 from roadlake.lake.snapshots import last_snapshot_ms, take_snapshot, whole_snapshot_is_due
 from roadlake.operations import full_disk, publishing
@@ -81,7 +83,9 @@ def expire_matches(project: Project) -> int:
 
     def of_set(result_set: ResultSet) -> int:
         source = FixSource(result_set, project.layer)
-        return expire_traces(Results(project.lake, result_set), source, before_ms)
+        if expired := expire_traces(Results(project.lake, result_set), source, before_ms):
+            project.of_profile(result_set.profile).pipeline.trips.run(Period(end=before_ms))
+        return expired
 
     sets = (s for s in project.all_result_sets() if set(s.layers) <= project.settings.layers.keys())
     return sum(each_alone(sets, of_set))
@@ -129,6 +133,8 @@ def _match_for_the_last_time(project: Project, layer: Layer, days: set[int]) -> 
             reach = max(each.window_ms + each.before_ms + each.after_ms for each in sets)
             for day in days:
                 view.pipeline.run("matched", Period(day - reach, day + DAY_MS + reach))
+            with suppress(RoadlakeError):  # A damaged file must not keep fixes past their `ttl`.
+                view.pipeline.trips.run(Period(min(days) - DAY_MS, max(days) + 2 * DAY_MS))
 
 
 def _compact_results(project: Project) -> int:

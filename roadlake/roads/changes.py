@@ -8,6 +8,7 @@ counter without adding a row thus makes it do the whole window, which is always 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -15,6 +16,9 @@ import sqlalchemy as sa
 from roadlake.lake.catalog.database import insert_rows, rows_among
 from roadlake.roads.schema import window_changes, windows
 from roadlake.roads.stages import Stage
+
+#: Trips follow the matches, beside the stages that lead to the speeds.
+Reader = Stage | Literal["trips"]
 
 _rows = window_changes.c
 #: True for the windows that may need only some of their vehicles matched.
@@ -36,7 +40,7 @@ class Change:
 
 
 def note_changes(
-    tx: sa.Connection, set_id: str, stage: Stage, changes: Mapping[int, Change]
+    tx: sa.Connection, set_id: str, stage: Reader, changes: Mapping[int, Change]
 ) -> None:
     rows = [
         {"result_set": set_id, "stage": stage, "start": start, **vars(change)}
@@ -47,7 +51,7 @@ def note_changes(
 
 
 def changes_between(
-    tx: sa.Connection, set_id: str, stage: Stage, done: Mapping[int, int], due: Mapping[int, int]
+    tx: sa.Connection, set_id: str, stage: Reader, done: Mapping[int, int], due: Mapping[int, int]
 ) -> dict[int, Change]:
     """For each due window whose rows lead from its counter in `done` to that in `due`."""
     ours = window_changes.select().filter_by(result_set=set_id, stage=stage)
@@ -67,7 +71,7 @@ def changes_between(
     return found
 
 
-def forget_changes(tx: sa.Connection, set_id: str, stage: Stage, start: int, counter: int) -> None:
+def forget_changes(tx: sa.Connection, set_id: str, stage: Reader, start: int, counter: int) -> None:
     """Those up to this counter are done."""
     ours = window_changes.delete().filter_by(result_set=set_id, stage=stage, start=start)
     tx.execute(ours.where(_rows.counter <= counter))

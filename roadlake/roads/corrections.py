@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from roadlake.base.clock import Period
+from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.parallel import in_parallel
 from roadlake.base.parquet import Among, is_among, is_in
 from roadlake.errors import ConflictError
@@ -34,7 +34,7 @@ from roadlake.roads.result_files import (
 )
 from roadlake.roads.results import Results, of_files, of_windows
 from roadlake.roads.schema import results as result_rows
-from roadlake.roads.schema import shard_results, windows
+from roadlake.roads.schema import shard_results, trip_days, windows
 from roadlake.roads.shard_results import discard
 from roadlake.roads.speeds import SPEEDS, STAND_COLUMNS, add_up, moving_speeds, negated
 from roadlake.roads.stages import KINDS
@@ -196,7 +196,7 @@ def _follow(
     changes: Mapping[int, Change],
     drafts: list[Draft],
 ) -> None:
-    """Commit the drafts and the speeds, and tell the load what it has to do."""
+    """Commit the drafts and the speeds, and tell the load and the trips what they have to do."""
     results.forget(tx, KINDS["measured"], speeds.segments)
     results.add(tx, drafts, changes)
     to_load = {}
@@ -206,4 +206,8 @@ def _follow(
             segments = speeds.segments.get(start, ())
             to_load[start] = Change(change.after, change.counter, change.vehicles, segments)
     note_changes(tx, results.result_set.id, "loaded", to_load)
+    followed = sa.select(trip_days.c.start).filter_by(result_set=results.result_set.id)
+    days = set(tx.scalars(followed.where(trip_days.c.start.in_({s - s % DAY_MS for s in changes}))))
+    to_follow = {start: each for start, each in changes.items() if start - start % DAY_MS in days}
+    note_changes(tx, results.result_set.id, "trips", to_follow)
     results.tally(tx, changes)

@@ -33,7 +33,7 @@ class Follower:
 
     def behind(self, pause_ms: int = 0) -> list[int]:
         """The served days that differ from what it saw, but for those seen lately."""
-        ours = (seen.c.day == days.c.start) & (seen.c.follower == self._key)
+        ours = (seen.c.day == days.c.start) & (seen.c.follower == self.key)
         other = (seen.c.result_set != days.c.result_set) | (seen.c.version != days.c[self.goes_by])
         differs = other | days.c.is_empty
         if pause_ms:
@@ -48,7 +48,7 @@ class Follower:
     def mark(self, tx: sa.Connection, seen_days: Iterable[SeenDay]) -> None:
         """Also when that is older than its last one, so that a slow run's work is done again."""
         for set_id, day, version in seen_days:
-            ours = {"follower": self._key, "day": day}
+            ours = {"follower": self.key, "day": day}
             tx.execute(seen.delete().filter_by(**ours))
             if version:
                 saw = {"result_set": set_id, "version": version, "at": self.catalog.now_ms()}
@@ -60,12 +60,12 @@ class Follower:
 
     def finish(self, tx: sa.Connection, seen_days: list[SeenDay]) -> None:
         """A day that it was told to forget meanwhile stays behind."""
-        begun = sa.select(seen.c.day).filter_by(follower=self._key, version=_BEGUN)
+        begun = sa.select(seen.c.day).filter_by(follower=self.key, version=_BEGUN)
         starts = set(tx.scalars(begun.where(seen.c.day.in_([day for _, day, _ in seen_days]))))
         self.mark(tx, [each for each in seen_days if each[1] in starts])
 
     @property
-    def _key(self) -> str:
+    def key(self) -> str:
         return self.name if self.profile == "car" else f"{self.name} of {self.profile}"
 
 

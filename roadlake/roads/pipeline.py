@@ -1,4 +1,4 @@
-"""The way of a window: match, measure, load. Nothing else makes results from fixes."""
+"""The way of a window: match, measure, load; and trips. Nothing else makes results from fixes."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -24,6 +24,7 @@ from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
 from roadlake.roads.speeds import measure_in_parts, measure_speeds
 from roadlake.roads.stages import STAGES, Stage
+from roadlake.roads.trips.stage import TripStage
 from roadlake.roads.windows import put_off, redo_windows
 from roadlake.settings.matching import MatchingSettings
 
@@ -37,6 +38,8 @@ class Pipeline:
     layer: Callable[[str], Layer]
     settings: MatchingSettings
     loads: Loads
+    #: It goes by days, since a trip is whole across windows.
+    trips: TripStage
 
     def catch_up(self) -> list[int]:
         return [self.run(stage) for stage in STAGES]
@@ -65,6 +68,10 @@ class Pipeline:
         work = {"matched": self._match, "measured": self._measure, "loaded": self._load}[stage]
         due = Due(self.sets, scope, shard, paced)
         return sum(each_alone(self.sets.all(), partial(work, due, period)))
+
+    def load_trips(self) -> None:
+        if self.trips.days.unloaded():
+            self.loads.load_trips(self.trips.days)
 
     def _match(self, due: Due, period: Period, result_set: ResultSet) -> int:
         kept = self._keep_sealed(result_set, due.windows(result_set, "matched", period, True))

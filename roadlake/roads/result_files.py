@@ -41,6 +41,7 @@ _LAYOUTS = {
     "pieces": _Layout("vehicle_id", 512, ["entry_time.list.element", "exit_time.list.element"]),
     "fixes": _Layout("vehicle_id", ROW_GROUP, ["timestamp"]),
     "speeds": _Layout("segment", ROW_GROUP, ["segment"]),
+    **dict.fromkeys(["spells", "trips", "stops"], _Layout("vehicle_id", ROW_GROUP, [])),
 }
 
 

@@ -19,9 +19,11 @@ from roadlake.roads.recipe import Recipe
 from roadlake.roads.schema import (
     days,
     maps,
+    owner_of_trips,
     result_sets,
     results,
     shard_results,
+    trip_days,
     unfinished,
     window_changes,
     windows,
@@ -183,6 +185,8 @@ class ResultSets:
             ]
             if self.profile != "car" and not any(s.layers for s in stored if s.id not in old):
                 old = [each.id for each in stored]  # The project has this profile no more.
+                self.lake.drop_all(tx, owner_of_trips(self.profile))
+                tx.execute(trip_days.delete().filter_by(profile=self.profile))
             for set_id in old:
                 self.remove(tx, set_id)
         return len(old)
@@ -310,6 +314,8 @@ class ResultSets:
             return
         since = {each.id: self.oldest_of_newest_days(each, kept_days) for each in self.all()}
         with self.lake.catalog.write() as tx:
+            if get_fact(tx, fact) != target:
+                tx.execute(trip_days.update().filter_by(profile=self.profile), {"is_loaded": False})
             set_fact(tx, fact, target)
             for set_id, start in since.items():
                 kept = windows.update().filter_by(result_set=set_id).where(windows.c.start >= start)

@@ -93,7 +93,7 @@ Index(
     postgresql_where=~windows.c.is_bare & windows.c.sealed,
 )
 
-# See `changes.py`. The stage is `matched` or `loaded`, and a row goes once that has done it.
+# See `changes.py`. The stage is `matched`, `loaded` or `trips`. A row goes once that has done it.
 window_changes = Table(
     "roadlake_window_changes",
     metadata,
@@ -151,6 +151,28 @@ days = Table(
     Column("uncounted", Boolean, nullable=False, default=False),
 )
 
+# A profile's day of spells, and of the trips and stops that start in it. See `trips/days.py`.
+trip_days = Table(
+    "roadlake_trip_days",
+    metadata,
+    Column("profile", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    # Rises with each change of its files.
+    Column("version", BigInteger, nullable=False),
+    # The ids of the files.
+    *(Column(kind, Text) for kind in ("spells", "trips", "stops")),
+    # The spells were found from this set, when its windows had these `matched` counters.
+    Column("result_set", Text),
+    Column("counters", JSON, nullable=False),
+    Column("totals", JSON, nullable=False),
+    # How they were joined, and the version of the zones that they name.
+    Column("rules", Text, nullable=False),
+    Column("zones", Text, nullable=False),
+    Column("last_end", BigInteger, nullable=False),
+    Column("done_at", BigInteger, nullable=False),
+    Column("is_loaded", Boolean, nullable=False),
+)
+
 # What a follower last saw of a day. It has no row for a day that it knows to be empty.
 seen = Table(
     "roadlake_seen",
@@ -161,6 +183,11 @@ seen = Table(
     Column("version", BigInteger, nullable=False),
     Column("at", BigInteger, nullable=False),
 )
+
+
+def owner_of_trips(profile: str) -> str:
+    """Of the files of `trip_days`. No layer can have this name."""
+    return f"fleet-{profile}"
 
 
 def within(column: ColumnElement[int], period: Period) -> ColumnElement[bool]:

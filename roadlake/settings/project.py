@@ -25,6 +25,7 @@ from roadlake.settings.operations import AlertSettings, DagsterSettings
 from roadlake.settings.storage import S3Settings
 from roadlake.settings.topics import TopicSettings
 from roadlake.settings.traffic import TrafficSettings
+from roadlake.settings.trips import TripSettings, Zones
 
 FILE_NAME = "roadlake.yaml"
 
@@ -52,6 +53,8 @@ class ProjectSettings(Section):
     matching: MatchingSettings = Field(MatchingSettings(), validate_default=True)
     maps: MapSettings = MapSettings()
     traffic: TrafficSettings = TrafficSettings()
+    trips: TripSettings = TripSettings()
+    zones: Zones | None = None
     topics: TopicSettings = TopicSettings()
     http: HttpSettings = HttpSettings()
     dagster: DagsterSettings = DagsterSettings()

@@ -49,6 +49,12 @@ INSERT INTO roadlake.shown VALUES (%s, %s, %s, %s, coalesce(%s, 'infinity'::time
 _HIDE_GONE_PROFILES = """
 DELETE FROM roadlake.shown WHERE profile <> 'car'
 AND NOT EXISTS (SELECT FROM unnest(%s::text[]) AS graph WHERE split_part(graph, '_', 2) = profile)
+RETURNING profile
+"""
+
+_DROP_GONE_TRIPS = """
+WITH gone AS (DELETE FROM roadlake.trip_rows WHERE profile = %(profile)s)
+DELETE FROM roadlake.stop_rows WHERE profile = %(profile)s
 """
 
 _OTHER_SETS = """
@@ -236,7 +242,9 @@ class PostgisDatabase:
     def keep_only(self, maps_of_sets: dict[str, str]) -> None:
         """Drop all other result sets and maps, except what the views show."""
         with self.transaction():
-            self._connection.execute(_HIDE_GONE_PROFILES, [list(maps_of_sets.values())])
+            hidden = self._connection.execute(_HIDE_GONE_PROFILES, [list(maps_of_sets.values())])
+            for (profile,) in hidden.fetchall():
+                self._connection.execute(_DROP_GONE_TRIPS, {"profile": profile})
             others = self._connection.execute(_OTHER_SETS, [list(maps_of_sets)]).fetchall()
         for (result_set,) in others:
             self.keep_days(result_set, date.max)

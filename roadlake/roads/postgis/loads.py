@@ -1,4 +1,4 @@
-"""Keep PostGIS, or the GeoPackage that stands in for it, up to date with a project's speeds."""
+"""Keep PostGIS, or the GeoPackage that stands in for it, up to date with a project's results."""
 
 import hashlib
 import logging
@@ -20,10 +20,12 @@ from roadlake.roads.base_maps import Maps
 from roadlake.roads.changes import Change, changes_between
 from roadlake.roads.postgis.database import PostgisDatabase, Shown, open_database
 from roadlake.roads.postgis.geopackage import write_geopackage
+from roadlake.roads.postgis.trips import load_trips
 from roadlake.roads.result_files import starts_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
 from roadlake.roads.speeds import SPEEDS, describe_speeds
+from roadlake.roads.trips.days import TripDays
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,10 @@ class PostgisLoads:
     def load(self, result_set: ResultSet, due: Counters) -> None:
         with open_database(self.url, self.sets.lake.ownership) as database:
             self._load(database, result_set, due)
+
+    def load_trips(self, days: TripDays) -> None:
+        with open_database(self.url, self.sets.lake.ownership) as database:
+            load_trips(database, days, self.keep_days)
 
     def tidy(self) -> None:
         """Show the active set, and drop the rows of sets and maps that are gone."""
@@ -113,6 +119,9 @@ class GeopackageLoads:
     def notice_losses(self) -> None:
         target = hashlib.sha256(bytes(self.path)).hexdigest()
         self.sets.load_into(target, kept_days=1, is_empty=not self.path.exists())
+
+    def load_trips(self, days: TripDays) -> None:
+        """The file holds only speeds."""
 
     def tidy(self) -> None:
         """The file never holds more than the active set."""

@@ -12,7 +12,7 @@ from roadlake.base.postgres.transactions import change_tables, take_lock
 from roadlake.errors import ServiceError
 
 # A schema's version is the number of these that it has had. Append; never edit one.
-_MIGRATIONS = [f"schema_{number}.sql" for number in range(1, 7)]
+_MIGRATIONS = [f"schema_{number}.sql" for number in range(1, 8)]
 _SETUP_LOCK = int.from_bytes(b"postgis")
 
 

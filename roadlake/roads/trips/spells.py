@@ -1,0 +1,89 @@
+"""Cut each vehicle's fixes into spells of moving, standing and silence.
+
+Their times and places depend on the fixes alone. The matched pieces only give the distances.
+"""
+
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadlake.maps.earth import to_lon_lat
+from roadlake.maps.runs import run_bounds
+from roadlake.matching.traces import fix_records, sort_fixes, window_traces
+from roadlake.roads.result_files import starts_of
+from roadlake.roads.trips import kernel
+from roadlake.roads.trips.tables import AFTER_MS, BEFORE_MS, QUARTER_MS, SPELLS
+from roadlake.settings.matching import MatchingSettings
+
+PIECE_COLUMNS = ["window_start", "vehicle_id", "entry_m", "exit_m", "entry_time", "exit_time"]
+
+_AS_WINDOWS = MatchingSettings(
+    window=timedelta(milliseconds=QUARTER_MS),
+    max_gap=timedelta(milliseconds=BEFORE_MS),
+    parking=timedelta(milliseconds=AFTER_MS),
+)
+
+
+def find_spells(
+    fixes: pa.Table, pieces: pa.Table, quarters: np.ndarray, window_ms: int
+) -> pa.Table:
+    """The `SPELLS` of the quarter-hours that start at these times, by vehicle and time.
+
+    The fixes and pieces around them must be given too, and no window is longer than `window_ms`.
+    """
+    ordered = sort_fixes(fixes)
+    traces, starts_ms = window_traces(ordered, quarters, _AS_WINDOWS)
+    if not len(traces):
+        return SPELLS.empty_table()
+    vehicle = ordered.vehicle[traces["own_first"]]
+    contexts = np.empty(len(traces), kernel.CONTEXT)
+    contexts["start_ms"] = starts_ms - BEFORE_MS
+    contexts["end_ms"] = starts_ms + QUARTER_MS + AFTER_MS
+
+    owner = pc.index_in(pieces["vehicle_id"], ordered.vehicle_ids).fill_null(-1).to_numpy()
+    order = np.argsort(keys := _keys(owner, starts_of(pieces)), kind="stable")
+    bounds = run_bounds(pc.list_value_length(pieces["entry_m"]).to_numpy())
+    listed = np.empty(len(pieces), kernel.PIECE)
+    listed["first"], listed["end"] = bounds[order], bounds[order + 1]
+    for name, time_ms in (
+        ("first_piece", contexts["start_ms"] - window_ms),
+        ("end_piece", contexts["end_ms"]),
+    ):
+        contexts[name] = np.searchsorted(keys[order], _keys(vehicle, time_ms))
+
+    longest = int((traces["end"] - traces["first"]).max()) + 1
+    room = np.empty(longest, np.int64), np.empty(longest, np.int64), np.empty(longest, kernel.STEP)
+    records, passages = fix_records(ordered, 0, len(ordered.time_ms)), _passages(pieces)
+    spells, means = np.empty(len(records), kernel.SPELL), np.empty(3, kernel.POINT)
+    spells = spells[
+        : kernel.write_spells(records, traces, contexts, listed, passages, *room, means, spells)
+    ]
+    columns = [
+        ordered.vehicle_ids.take(vehicle[spells["trace"]]),
+        *(spells[name].copy() for name in ("start_ms", "end_ms", "tracker", "state", "fixes")),
+        *(spells[name].round(2).astype("f4") for name in ("distance_m", "matched_m", "reach_m")),
+        *(
+            degrees.round(6)
+            for end in ("", "end_")
+            for degrees in to_lon_lat(np.column_stack([spells[end + axis] for axis in "xyz"]))
+        ),
+    ]
+    return pa.table(columns, schema=SPELLS)
+
+
+def _keys(vehicle: np.ndarray, time_ms: np.ndarray) -> np.ndarray:
+    """They sort by vehicle and then by minute."""
+    return (vehicle.astype(np.int64) << 34) + time_ms // 60_000
+
+
+def _passages(pieces: pa.Table) -> np.ndarray:
+    entry_m, exit_m, entry_time, exit_time = (
+        pc.list_flatten(pieces[name]) for name in PIECE_COLUMNS[2:]
+    )
+    passages = np.empty(len(entry_m), kernel.PASSAGE)
+    passages["entry_ms"] = entry_time.cast(pa.int64()).to_numpy()
+    passages["exit_ms"] = exit_time.cast(pa.int64()).to_numpy()
+    passages["length_m"] = exit_m.to_numpy() - entry_m.to_numpy()
+    return passages
