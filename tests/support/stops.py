@@ -71,10 +71,9 @@ def against_simulator(trips, stops, truth):
     }
 
 
-def share_whole(trips, fixes):
-    """Of the trips over 1 km that `fixes` names: how many, and the share that come back as one.
-
-    That one overlaps no other named trip by a minute, and no other overlaps it by that much.
+def shares_whole(trips, fixes):
+    """Of the trips over 1 km that `fixes` names: how many, the share that come back as one trip,
+    and the share whose one trip has no other of them. A minute in common counts.
     """
     fixes = fixes.sort_values(["trip_id", "timestamp"])
     steps = fixes.groupby("trip_id")[["lon", "lat"]].diff()
@@ -90,6 +89,8 @@ def share_whole(trips, fixes):
     shared = np.minimum(pairs["end"], pairs["end_ours"])
     shared -= np.maximum(pairs["start"], pairs["start_ours"])
     pairs = pairs[shared >= pd.Timedelta(minutes=1)]
-    alone = pairs[~pairs.duplicated("trip_id", keep=False) & ~pairs.duplicated("index", keep=False)]
+    is_whole, is_alone = (~pairs.duplicated(name, keep=False) for name in ("trip_id", "index"))
     long = named.index[named["metres"] > 1000]
-    return len(long), long.isin(alone["trip_id"]).mean()
+    return len(long), *(
+        long.isin(pairs["trip_id"][ok]).mean() for ok in (is_whole, is_whole & is_alone)
+    )

@@ -6,6 +6,7 @@ it can lead from one map's days into another's, and outlives the set that gave i
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -88,12 +89,8 @@ class TripDays:
 
     def find(self, tx: sa.Connection, *which: sa.ColumnElement[bool]) -> list[TripDay]:
         """Oldest first."""
-        found = trip_days.select().filter_by(profile=self.profile).where(*which)
-        for kind in TABLES:
-            its = files.alias(f"{kind}_file")
-            found = found.outerjoin(its, its.c.id == trip_days.c[kind])
-            found = found.add_columns(*(c.label(f"{kind}_{c.name}") for c in its.c["path", "size"]))
-        return [_day_of(row) for row in tx.execute(found.order_by(trip_days.c.start)).mappings()]
+        found = _with_files().where(trip_days.c.profile == self.profile, *which)
+        return list(map(_day_of, tx.execute(found).mappings()))
 
     def within(self, period: Period = ALWAYS) -> list[TripDay]:
         with self.lake.catalog.read() as tx:
@@ -127,6 +124,16 @@ class TripDays:
 
     def _select(self, *names: str) -> sa.Select:
         return sa.select(*trip_days.c[names]).filter_by(profile=self.profile)
+
+
+@cache
+def _with_files() -> sa.Select:
+    found = trip_days.select().order_by(trip_days.c.start)
+    for kind in TABLES:
+        its = files.alias(f"{kind}_file")
+        found = found.outerjoin(its, its.c.id == trip_days.c[kind])
+        found = found.add_columns(*(c.label(f"{kind}_{c.name}") for c in its.c["path", "size"]))
+    return found
 
 
 def _day_of(row: sa.RowMapping) -> TripDay:

@@ -58,8 +58,11 @@ def join_spells(spells: pa.Table, stop_ms: int, profile: str) -> tuple[pa.Table,
     best = best[run_starts(run[best])]
     runs["from"][run[best]] = runs["to"][run[best]] = rows["from"][best]
     after_stop, before_stop = _beside_standing(runs)
-    runs["from"][after_stop] = runs["to"][np.flatnonzero(after_stop) - 1]
-    runs["to"][before_stop] = runs["from"][np.flatnonzero(before_stop) + 1]
+    for end, is_at_stop, side in (("from", after_stop, -1), ("to", before_stop, 1)):
+        centres = runs["from"][np.flatnonzero(is_at_stop) + side]
+        unseen_m = _apart_m(runs[end][is_at_stop], centres)  # As while the tracker woke.
+        runs["distance_m"][is_at_stop] += unseen_m * (unseen_m > _SAME_SPOT_M)
+        runs[end][is_at_stop] = centres
     gets_away = (runs["reach_m"] >= _SAME_PLACE_M) | (after_stop & before_stop)
     is_trip = (runs["state"] == MOVING) & gets_away & (runs["distance_m"] >= _SHORTEST_TRIP_M)
     return (

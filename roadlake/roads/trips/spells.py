@@ -3,15 +3,18 @@
 Their times and places depend on the fixes alone. The matched pieces only give the distances.
 """
 
+from collections.abc import Iterator
 from datetime import timedelta
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadlake.maps.earth import to_lon_lat
-from roadlake.maps.runs import run_bounds
-from roadlake.matching.traces import fix_records, sort_fixes, window_traces
+from roadlake.maps.runs import run_bounds, run_starts
+from roadlake.matching.kernels.records import TRACE
+from roadlake.matching.traces import SortedFixes, fix_records, sort_fixes, window_traces
 from roadlake.roads.result_files import starts_of
 from roadlake.roads.trips import kernel
 from roadlake.roads.trips.tables import AFTER_MS, BEFORE_MS, QUARTER_MS, SPELLS
@@ -19,6 +22,7 @@ from roadlake.settings.matching import MatchingSettings
 
 PIECE_COLUMNS = ["window_start", "vehicle_id", "entry_m", "exit_m", "entry_time", "exit_time"]
 
+_FIXES_PER_TASK = 16_384
 _AS_WINDOWS = MatchingSettings(
     window=timedelta(milliseconds=QUARTER_MS),
     max_gap=timedelta(milliseconds=BEFORE_MS),
@@ -53,13 +57,7 @@ def find_spells(
     ):
         contexts[name] = np.searchsorted(keys[order], _keys(vehicle, time_ms))
 
-    longest = int((traces["end"] - traces["first"]).max()) + 1
-    room = np.empty(longest, np.int64), np.empty(longest, np.int64), np.empty(longest, kernel.STEP)
-    records, passages = fix_records(ordered, 0, len(ordered.time_ms)), _passages(pieces)
-    spells, means = np.empty(len(records), kernel.SPELL), np.empty(3, kernel.POINT)
-    spells = spells[
-        : kernel.write_spells(records, traces, contexts, listed, passages, *room, means, spells)
-    ]
+    spells = np.concatenate(list(_in_tasks(ordered, traces, contexts, listed, _passages(pieces))))
     columns = [
         ordered.vehicle_ids.take(vehicle[spells["trace"]]),
         *(spells[name].copy() for name in ("start_ms", "end_ms", "tracker", "state", "fixes")),
@@ -71,6 +69,23 @@ def find_spells(
         ),
     ]
     return pa.table(columns, schema=SPELLS)
+
+
+def _in_tasks(
+    fixes: SortedFixes, traces: np.ndarray, contexts: np.ndarray, *matches: np.ndarray
+) -> Iterator[np.ndarray]:
+    """A few fixes at a time, which stay in the processor's cache."""
+    longest = int((traces["end"] - traces["first"]).max()) + 1
+    room = [np.empty(longest, kind) for kind in (np.int64, np.int64, kernel.STEP)]
+    room += [np.empty(3, kernel.POINT), spells := np.empty(longest + _FIXES_PER_TASK, kernel.SPELL)]
+    firsts = np.flatnonzero(run_starts(traces["first"] // _FIXES_PER_TASK))
+    for first, end in pairwise([*firsts, len(traces)]):
+        first_row = traces["first"][first]
+        records = fix_records(fixes, first_row, traces["end"][end - 1])
+        ours = (traces[first:end].view(np.int64) - first_row).view(TRACE)
+        found = spells[: kernel.write_spells(records, ours, contexts[first:end], *matches, *room)]
+        found["trace"] += first
+        yield found.copy()
 
 
 def _keys(vehicle: np.ndarray, time_ms: np.ndarray) -> np.ndarray:

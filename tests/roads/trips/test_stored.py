@@ -13,6 +13,7 @@ import pyproj
 import pytest
 import shapely
 
+from platform_defs.catch_up import CatchUp
 from platform_defs.instance import open_instance
 from roadlake.archive.rebuild import rebuild_catalog
 from roadlake.base.clock import DAY_MS, Period
@@ -232,6 +233,7 @@ def test_they_outlive_their_fixes_and_a_change_of_map_but_not_their_traces(
     import_fixes(project, without(FIXES, "van-busy"))
     clock.skip(days=3)
     expire_records(project)
+    refresh(project)
     new = project.maps.add(copy_of(tmp_path / "grid.osm", tmp_path / "new.osm", renumber=True))
     refresh(project)
     promotion.promote(project, new)
@@ -399,8 +401,9 @@ def test_a_run_finds_them_for_each_profile_and_the_commands_write_them(new_proje
     def read(*arguments):
         return pd.read_csv(io.StringIO(roadlake(project.folder, *arguments).stdout))
 
-    with pytest.raises(AssertionError, match=r"zones\.geojson is not a file"):
-        catch_up(project)
+    with open_instance(project) as instance:
+        (failed := CatchUp(project, instance)).run()
+    assert ["zones.geojson is not a file" in problem for problem in failed.problems] == [True]
     assert len(project.speeds.read().to_arrow())
     assert "Not up to date: 1 day" in roadlake(project.folder, "stops").stderr
     write_zones(project.folder / "zones.geojson", work=square(WORK, 50))
