@@ -101,7 +101,7 @@ def test_the_readme_leads_to_speeds_and_its_python_materializes(fleet):
 
 
 @pytest.mark.parametrize(
-    "page", ["storage", "erasure", "queries", "import", "simulator", "traffic"]
+    "page", ["storage", "erasure", "queries", "import", "simulator", "traffic", "trips"]
 )
 def test_a_pages_examples_run_in_the_readmes_project(page, fleet):
     examples = [block for block in blocks(f"docs/{page}.md", "sh", "python") if not block.needs]

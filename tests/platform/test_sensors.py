@@ -160,6 +160,7 @@ def test_late_data_refreshes_its_own_partitions_and_no_others(
         ("gps/landing", None),
         *((asset, f"{day}|{TILE}") for asset in ("gps/archive", "gps/manifests")),
         *((asset, day) for asset in ("matched_traces", "road_speeds", "postgis_speeds")),
+        *((asset, day) for asset in ("trips", "stops")),
     }
     after = project.speeds.read().to_pandas().groupby("window_start")["distance_m"].sum()
     assert list(after[after != before].index) == [LAST_WEEK]

@@ -24,6 +24,7 @@ from roadlake.roads.trips.tables import QUARTER_MS, TABLES
 from roadlake.roads.trips.zones import Zones
 
 _PUBLIC = "trips", "stops"
+_UNREAD = Zones("unread")
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Edit:
         try:
             self._zones = self.days.zones.read()
         except InputError:  # It must not hold up an erasure. The days stay due for their zones.
-            self._zones = Zones("unread")
+            self._zones = _UNREAD
 
     def stored(self, day: int) -> TripDay:
         if day not in self._stored:
@@ -74,9 +75,8 @@ class Edit:
             known = self._versions.keys() | self._new.keys()
             self._replace_rows(rejoin(self.day, vehicles, known, self._spells_of, join))
         for day in {self.day, *self._new}:
-            if self.stored(day).zones != self._zones.version or (
-                self.is_redone and day == self.day
-            ):
+            are_new = self._zones.version not in (self.stored(day).zones, _UNREAD.version)
+            if are_new or (self.is_redone and day == self.day):
                 labelled = {kind: self._zones.label(self._read(day, kind)) for kind in _PUBLIC}
                 self._new.setdefault(day, {}).update(labelled)
         products = (_products(day, tables) for day, tables in self._new.items())

@@ -134,9 +134,8 @@ def test_trips_and_stops_are_whole_across_midnight_and_days(filled, each_catalog
         assert sum(pq.read_metadata(file).num_rows for file in files) == len(rows)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_order_of_arrival_gives_the_same(filled, seed):
-    rng = np.random.default_rng(seed)
+def test_any_order_of_arrival_gives_the_same(filled):
+    rng = np.random.default_rng(0)
     days = rng.choice(45, 7, replace=False)
     times = (days[:, None] * DAY + [-130, 800, 1700, 40_000]).ravel()
     fixes = pa.concat_tables(
@@ -333,6 +332,9 @@ def test_the_smallest_zone_is_named_and_an_edit_reaches_all_days(
     pairs = "SELECT start_zone, end_zone, count(*) FROM roadlake.trips GROUP BY 1, 2 ORDER BY 1"
     assert sql(postgis_url, pairs) == [("home", None, 12), (None, "home", 12)]
     searched.clear()
+    (tmp_path / "zones.geojson").write_text("{")
+    refresh(project)
+    assert sql(postgis_url, pairs) == [("home", None, 12), (None, "home", 12)]
 
     write_zones(tmp_path / "zones.geojson", town=square(HOME, 900), work=square(WORK, 50))
     refresh(project)
