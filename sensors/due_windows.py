@@ -41,11 +41,12 @@ def due_windows_watch(job: Any, days: dg.DailyPartitionsDefinition) -> Watch:
         trips = {*fleet.due(paced=due.paced, slack_ms=slack_ms), *fleet.unloaded()}
         if min(busy | untold | trips, default=known.start) < known.start:
             yield "Older days have arrived. Reload the definitions to work on them."
+        trips -= untold - busy  # Those runs do the trips too.
         for lane in ("live", "history"):
             ours = [day for day in _within(known, untold - busy) if lane_of(now, day) == lane]
             for run in in_runs(ours, _DAYS_PER_REPORT):
                 yield _work(now, job.name, "live", lane, run, list(STAGE_OF), until_done=True)
-            ours = [day for day in _within(known, trips - untold) if lane_of(now, day) == lane]
+            ours = [day for day in _within(known, trips) if lane_of(now, day) == lane]
             for run in in_runs(ours, _DAYS_PER_REPORT):
                 yield _work(now, job.name, "live", lane, run, [TRIP_STEP], until_done=True)
 

@@ -129,7 +129,7 @@ def test_a_watched_map_is_added_backfilled_in_its_own_lane_and_promoted(
         *_, compared = daemon.settle("rematch")
         after = materialized(daemon.settle("new_maps", "due_windows", "rematch"))
         assert after >= {("base_map", None), *materialized(first)}
-        assert len(after) == 1 + 3 * 3, "three assets on each of the three days"
+        assert len(after) == 1 + 5 * 3, "five assets on each of the three days"
 
     assert project.maps.active().name == edited.name
     (event,) = compared.get_asset_materialization_events()

@@ -53,7 +53,9 @@ def test_history_is_split_by_day_live_by_vehicle_and_the_geopackage_is_written_a
         execute(project, work)
     assert not project.geopackage.exists()
     finishing = due(project)
-    assert {work.days for work in finishing} == {work.days for work in matching}
+    speeds = [work for work in finishing if work.lane.endswith(" speeds")]
+    assert {work.days for work in speeds} == {work.days for work in matching}
+    assert {work.lane for work in finishing if work not in speeds} == {"history", "live"}, "trips"
     assert not any(work.on_worker for work in finishing)
 
     for work in finishing:
