@@ -199,6 +199,7 @@ def test_results_outlive_their_layer_until_a_person_lets_them_go(
     pd.testing.assert_frame_equal(speeds(project, "bus"), before)
     assert status(project)["windows_waiting"] == 0
     assert "No layer has the profile bus" in status(project)["notices"][0]
+    assert dict(sql(postgis_url, BY_PROFILE.format("trips"))).keys() == {"car", "bus", "bike"}
 
     first = project.maps.require_active()
     promotion.promote(project, second, force=True)
@@ -207,6 +208,8 @@ def test_results_outlive_their_layer_until_a_person_lets_them_go(
 
     assert {each.profile for each in project.all_result_sets()} == {"car", "bike"}
     assert not (project.folder / "exports/current_bus").is_symlink()
+    assert dict(sql(postgis_url, BY_PROFILE.format("trips"))).keys() == {"car", "bike"}
+    assert project.of_profile("bus").trip_days.within() == []
     with pytest.raises(SettingsError, match="Give a layer `profile: bus`"):
         project.of_profile("bus").speeds.at()
     refresh(project := new_project(project.folder, layers=LAYERS, postgis=postgis_url))

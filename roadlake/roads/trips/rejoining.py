@@ -61,7 +61,7 @@ def rejoin(
             cuts, is_firm = _cuts(side, vehicles, spells, rows, changed, unread[side])
             found.cuts[side][is_open[side]] = cuts[is_open[side]]
             is_open[side] &= ~is_firm
-        waits = is_open.any(axis=0)
+        waits = is_open[_EARLIER] | is_open[_LATER]
         for tables, table in zip(done.values(), rows, strict=True):
             tables.append(table.filter(~waits[_numbers(table, vehicles)] & found.covers(table)))
         spells, *left = (
