@@ -3,13 +3,10 @@
 python -m benchmarks.trips [accuracy] [cost]
 """
 
-import shutil
 import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-
-import numpy as np
 
 from benchmarks.costs.releases import Release
 from roadlake.maps.osm import read_osm
@@ -24,14 +21,28 @@ PORTO, TAXIS = DATA / "osm/porto-2022.osm.pbf", DATA / "traces/porto-taxi.csv.xz
 # The limits were chosen on another map, with other seeds. Seconds between fixes, noise, vehicles.
 SIMULATED = DATA / "osm/liechtenstein-2021.osm.pbf"
 FLEETS = (1, 5, 8), (5, 5, 40), (15, 10, 40), (30, 5, 40), (60, 10, 40)
-_ROUNDS = 3
 
-# The step still starts, but has nothing to do and imports no more than the definitions do.
-_WITHOUT_TRIPS = """
-from roadlake.roads.trips.days import TripDays
-TripDays.due = lambda *_, **__: []
+# The step is timed inside one run: two runs differ by more than it costs. It comes last in its
+# job, so the time from its start to the job's end has Dagster's share too.
+_TIMED_RUN = """
+import time
+import dagster as dg
+from platform_defs.assets import trips
+from roadlake_cli.main import main
+
+began, period_of, execute = [], trips.period_of, dg.JobDefinition.execute_in_process
+trips.period_of = lambda context: began.append(time.process_time()) or period_of(context)
+
+def timed(*arguments, **options):
+    result = execute(*arguments, **options)
+    while began:
+        with open("seconds", "a") as log:
+            print(time.process_time() - began.pop(), file=log)
+    return result
+
+dg.JobDefinition.execute_in_process = timed
+main()
 """
-_RUN = "from roadlake_cli.main import main; main()"
 
 
 def row(*cells):
@@ -81,30 +92,27 @@ def accuracy():
 
 
 def cpu_seconds(map_file, fixes):
-    """Of `roadlake run` without and with trips, in turns."""
-    release, seconds = Release("now", REPOSITORY), []
+    """Of the rest of `roadlake run`, and of its trips."""
     with tempfile.TemporaryDirectory() as scratch:
-        with Project(write_settings(folder := Path(scratch, "project"))) as project:
+        with Project(write_settings(folder := Path(scratch))) as project:
             project.maps.add(map_file)
             import_fixes(project, fixes)
-        shutil.copytree(folder, saved := Path(scratch, "saved"))
-        for before in [_WITHOUT_TRIPS, ""] * _ROUNDS:
-            seconds.append(release.measure(folder, [sys.executable, "-c", before + _RUN, "run"])[0])
-            shutil.rmtree(folder)
-            shutil.copytree(saved, folder)
-    return np.reshape(seconds, (-1, 2)).min(axis=0)
+        command = [sys.executable, "-c", _TIMED_RUN, "run"]
+        whole, _ = Release("now", REPOSITORY).measure(folder, command)
+        of_trips = sum(map(float, (folder / "seconds").read_text().split()))
+    return whole - of_trips, of_trips
 
 
 def cost():
     graph = read_osm(SIMULATED)
-    header("`roadlake run`", "Fixes", "CPU-s without trips", "with", "Added")
+    header("`roadlake run`", "Fixes", "CPU-s of the rest", "of trips", "Added")
     for name, map_file, fixes in (
         ("Porto's taxis", PORTO, truth.read_fixes(TAXIS)),
         ("200 vans, 8 h, every 5 s", SIMULATED, simulated(graph, 5, 5, 200, hours=8).fixes),
     ):
-        without, with_trips = cpu_seconds(map_file, fixes)
-        added = f"{with_trips / without - 1:.0%}"
-        row(name, f"{len(fixes):,}", f"{without:.1f}", f"{with_trips:.1f}", added)
+        rest, of_trips = cpu_seconds(map_file, fixes)
+        added = f"{of_trips / rest:.0%}"
+        row(name, f"{len(fixes):,}", f"{rest:.1f}", f"{of_trips:.2f}", added)
 
 
 if __name__ == "__main__":
