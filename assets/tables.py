@@ -7,7 +7,7 @@ from roadlake.settings.choices import VehicleProfile, of_profile
 
 
 def tables_asset(layers: list[dg.AssetKey], profiles: list[VehicleProfile]) -> dg.AssetsDefinition:
-    results = [of_profile(name, p) for p in profiles for name in ("matched_traces", "road_speeds")]
+    results = [of_profile(name, p) for p in profiles for name in ("road_speeds", "trips", "stops")]
 
     @dg.asset(deps=[*layers, *results], group_name="tables", kinds={"iceberg"})
     def iceberg_tables(roadlake: ProjectResource) -> dg.MaterializeResult:

@@ -13,6 +13,7 @@ from roadlake_cli import (
     running,
     speeds,
     sql,
+    trips,
     worker,
 )
 from roadlake_cli.program import PrintVersion, new_app, run_program
@@ -30,6 +31,7 @@ for part in (
     maps,
     match,
     speeds,
+    trips,
     herd,
     apps,
 ):

@@ -78,7 +78,9 @@ class Listing:
 
     @cached_property
     def columns(self) -> Columns:
-        shapes = self.shapes.values() or [self.source.schema_of(None)]
+        shapes = list(self.shapes.values()) or [self.source.schema_of(None)]
+        if hidden := self.source.hidden:
+            shapes = [pa.schema(f for f in shape if f.name not in hidden) for shape in shapes]
         return Columns.of(shapes, self.source.label_names, self.exact)
 
     def packed_shapes(self) -> dict[str, str]:

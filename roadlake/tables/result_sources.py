@@ -7,6 +7,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from roadlake.base.clock import DAY_MS, Period
+from roadlake.base.fixes import UTC_TIME
 from roadlake.errors import SettingsError
 from roadlake.lake.files import Lake
 from roadlake.maps.segments import SEGMENTS
@@ -17,6 +18,8 @@ from roadlake.roads.products import STORED
 from roadlake.roads.result_sets import ResultSet, served_spans
 from roadlake.roads.results import Results, in_period
 from roadlake.roads.segment_files import keep_segments, segment_files
+from roadlake.roads.trips.days import all_versions, file_of, total_version
+from roadlake.roads.trips.tables import TABLES
 from roadlake.settings.choices import VehicleProfile
 from roadlake.tables.source import DataFile, Part, Source
 
@@ -112,6 +115,33 @@ class SegmentSource(Source):
         return [each for each in served if each.profile == "car" or total_changes(tx, each.id)]
 
 
+@dataclass
+class TripSource(Source):
+    """Its name is `trips` or `stops`."""
+
+    name: str
+    lake: Lake
+    time_column = "start"
+    hidden = ("window_start",)
+
+    def mark(self, tx: sa.Connection) -> str:
+        return str(total_version(tx))
+
+    def parts(self, tx: sa.Connection) -> list[Part]:
+        return [
+            Part(f"{profile} {day}", str(version), Period(day, day + DAY_MS), day)
+            for profile, day, version in all_versions(tx)
+        ]
+
+    def files(self, tx: sa.Connection, part: Part) -> list[DataFile]:
+        profile, day = part.key.split()
+        file = file_of(tx, profile, int(day), self.name)
+        return [DataFile(file.id, file.path, file.size, file.rows, "", part.period)] if file else []
+
+    def schema_of(self, file: DataFile | None) -> pa.Schema:
+        return TABLES[self.name].insert(0, pa.field("window_start", UTC_TIME))
+
+
 def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[Source]:
     return [
         SegmentSource("segments", lake, maps_of),
@@ -119,4 +149,6 @@ def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> lis
         # A piece may begin before its window.
         ResultSource("matched_traces", lake, "pieces", {"start": DAY_MS, "end": DAY_MS}),
         ResultSource("matched_fixes", lake, "fixes", {"timestamp": 0}),
+        TripSource("trips", lake),
+        TripSource("stops", lake),
     ]

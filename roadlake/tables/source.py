@@ -48,6 +48,8 @@ class Source(ABC):
     name: str
     lake: Lake
     label_names: tuple[str, ...] = ()
+    #: Columns of its files that the table leaves out.
+    hidden: tuple[str, ...] = ()
     time_column: str | None = None
     #: Other columns, and how far outside the period of the time column they may lie.
     margins: Mapping[str, int] = {}

@@ -178,5 +178,7 @@ def own_rows(project):
     return found | {
         "speeds": speeds.select(measured),
         "matched_traces": traces.drop_columns("geometry"),
+        "trips": pa.concat_tables(view.trips.read().to_arrow() for view in views),
+        "stops": pa.concat_tables(view.stops.read().to_arrow() for view in views),
         "matched_fixes": pa.Table.from_pylist(fixes),
     }

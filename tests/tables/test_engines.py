@@ -23,11 +23,13 @@ from tests.support.every_type import EVERY_TYPE, TYPES
 from tests.support.projects import gps_message, import_fixes, refresh, roadlake
 from tests.support.two_maps import trip, write_maps
 
+FLEET = "trips", "stops"
 TIME_COLUMNS = {
     "gps": "timestamp",
     "speeds": "window_start",
     "matched_traces": "start",
     "matched_fixes": "timestamp",
+    "trips": "start",
 }
 
 
@@ -66,6 +68,7 @@ def test_through_all_that_happens_to_a_project(
     old_map, new_map = write_maps(project.folder)
 
     def published(tables=TIME_COLUMNS, is_static=False):
+        project.pipeline.trips.run()
         project.tables.publisher.publish()
         assert not project.tables.publisher.is_due()
         return assert_all_agree(readers, tables, is_static)
@@ -147,7 +150,7 @@ def test_the_project_of_the_first_release(engines, tmp_path):
     with api.open(pinned.folder) as project, reading(project, engines) as readers:
         before = own_rows(project)
         project.tables.publisher.publish()
-        assert project.tables.published() == ["segments"]
+        assert project.tables.published() == ["segments", "stops", "trips"]
         with pytest.raises(Exception, match="gps is not whole yet"):
             readers.catalog.load_table("roadlake.gps")
         with pytest.raises(SettingsError, match="speeds is not whole yet"):
@@ -155,13 +158,13 @@ def test_the_project_of_the_first_release(engines, tmp_path):
 
         compact_files(project)
         project.tables.publisher.publish()
-        assert all(assert_all_agree(readers).values())
+        assert all(n for name, n in assert_all_agree(readers).items() if name not in FLEET)
         assert {n: plain(t) for n, t in own_rows(project).items()} == {
             n: plain(t) for n, t in before.items()
         }
     roadlake(pinned.folder, "run")
     with api.open(pinned.folder) as project, reading(project, engines) as readers:
-        assert_all_agree(readers, ["speeds"])
+        assert assert_all_agree(readers, ["speeds", *FLEET])["trips"]
 
 
 def test_columns_that_come_go_and_change_their_type(new_project, engines, broker):
@@ -223,4 +226,4 @@ def test_every_type_and_an_empty_table(new_project, engines):
             assert plain(rows, columns.schema.names) == plain([shown | {"nested": shown}]), engine
         assert [len(rows) for rows in readers.rows("empty").values()] == [0] * 4
         listed = readers.ask("Spark", "SHOW TABLES IN {lake}")
-        assert len(listed) == len(readers.catalog.list_tables("roadlake")) == 6
+        assert len(listed) == len(readers.catalog.list_tables("roadlake")) == 8

@@ -40,7 +40,7 @@ def late_trip(project, minutes=4):
 def test_only_what_changed_is_written_and_under_up_not_at_once(three_days, clock, each_catalog):
     project, written = three_days(**each_catalog), []
     publisher = project.tables.publisher
-    assert publisher.is_due(paced=True) and publisher.publish() == 5
+    assert publisher.is_due(paced=True) and publisher.publish() == 7
     assert not publisher.is_due() and publisher.publish() == 0
     days = manifests(project, "gps")
 
@@ -75,7 +75,7 @@ def test_a_snapshot_stays_while_it_is_the_newest_and_a_day_longer(three_days, cl
     sweep_all(project, clock)
     assert [rows(project, name) for name in ("gps", "matched_fixes")] == [8 * 22] * 2
     live = {file for file in project.lake.storage.list("tables") if "version-hint" not in file}
-    assert sum(path.endswith(".json") for path in live) == 5
+    assert sum(path.endswith(".json") for path in live) == 7
     with pytest.raises(FileNotFoundError):
         old[0].scan().to_arrow()
 
@@ -166,7 +166,7 @@ def test_the_catalog_is_read_only_and_behind_the_token(three_days, monkeypatch):
         assert "not published yet" in client.get(f"{tables}/gps").json()["error"]["message"]
         project.tables.publisher.publish()
 
-        assert len(client.get(tables).json()["identifiers"]) == 5
+        assert len(client.get(tables).json()["identifiers"]) == 7
         assert client.get(f"{tables}/gps?snapshots=all").json()["metadata"]["format-version"] == 2
         assert [client.head(f"{tables}/{name}").status_code for name in ("gps", "x")] == [204, 404]
         assert error(client.get(f"{tables}/x")) == (404, "NoSuchTableException")
