@@ -1,5 +1,6 @@
 """Cells: a layer's records of one day and tile, as Dagster and the manifests see them."""
 
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from roadlake.archive.layer import Layer
 from roadlake.archive.schema import cells, index_entries
 from roadlake.base.clock import ALWAYS, DAY_MS, MINUTE_MS, Period, has_passed
-from roadlake.lake.catalog.database import set_fact
+from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 
@@ -51,6 +52,8 @@ def touch_cells(
         version = cells.c.version + int((day, tile) in renewed)
         if not tx.execute(raised.filter_by(**cell).values(version=version)).rowcount:
             tx.execute(cells.insert(), cell | new)
+    if changed:
+        set_fact(tx, _changed_fact(layer), uuid.uuid4().hex)
 
 
 def changed_cells(
@@ -75,8 +78,13 @@ def changes_by_day(tx: sa.Connection, layer: str) -> dict[int, int]:
     return {day: int(n) for day, n in tx.execute(sums.group_by(cells.c.day).order_by(cells.c.day))}
 
 
-def total_changes(tx: sa.Connection, layer: str) -> int:
-    return int(tx.scalar(sa.select(sa.func.sum(cells.c.changes)).filter_by(layer=layer)) or 0)
+def last_change(tx: sa.Connection, layer: str) -> str:
+    """Another text after each change of any cell, so that nobody need read them all."""
+    return get_fact(tx, _changed_fact(layer)) or ""
+
+
+def _changed_fact(layer: str) -> str:
+    return f"cells_changed:{layer}"
 
 
 def were_shown_lately(layer: Layer) -> bool:

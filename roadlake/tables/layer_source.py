@@ -8,7 +8,7 @@ from sys import intern
 import pyarrow as pa
 import sqlalchemy as sa
 
-from roadlake.archive.cells import changes_by_day, total_changes
+from roadlake.archive.cells import changes_by_day, last_change
 from roadlake.archive.compaction import retype
 from roadlake.archive.contents import MIXED, files_of_day, mixed_files
 from roadlake.archive.formats import read_schema
@@ -39,7 +39,7 @@ class LayerSource(Source):
             )
         self.layer.check_readable(tx)
         self.check_whole(tx, self.layer.name, "records")
-        return f"{self.layer.definition} {total_changes(tx, self.layer.name)} {self._mixed(tx)}"
+        return f"{self.layer.definition} {last_change(tx, self.layer.name)} {self._mixed(tx)}"
 
     def parts(self, tx: sa.Connection) -> list[Part]:
         is_daily = self.time_column and not DAY_MS % self._width

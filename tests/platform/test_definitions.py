@@ -33,7 +33,11 @@ def test_they_merge_with_a_teams_own_executor_and_resources(new_project):
 
 
 def test_a_project_has_the_sensors_of_what_it_uses(new_project):
-    assert sensors_of(new_project(layers={"boxes": {"codec": "json"}})) == {"boxes_kafka", "alerts"}
+    assert sensors_of(new_project(layers={"boxes": {"codec": "json"}})) == {
+        "boxes_kafka",
+        "stale_tables",
+        "alerts",
+    }
     assert "weaver" in sensors_of(new_project(apps={}))
     project = new_project()
     shape = shape_of(project)

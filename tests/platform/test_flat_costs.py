@@ -63,7 +63,10 @@ def add_finished_history(project):
             tx.execute(table.insert(), [row | varied(n) for n in range(ROWS)])
 
 
-def test_status_and_the_sensors_read_no_finished_window_cell_or_file(new_project, town, town_graph):
+def test_status_and_the_sensors_read_no_finished_window_cell_or_file(
+    new_project, town, town_graph, monkeypatch
+):
+    monkeypatch.setattr("roadlake.tables.publisher.PAUSE_MS", 0)
     project = new_project()
     project.maps.add(town)
     import_fixes(project, drive(town_graph, minutes=2).fixes)

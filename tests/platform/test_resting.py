@@ -45,7 +45,7 @@ def awake(instance):
 def test_a_sensor_is_woken_when_it_has_work_unless_it_is_switched_off(daemon, broker):
     instance, resource = daemon.instance, daemon.definitions.resources["roadlake"]
     watches = [watch for watch in assemble(daemon.project).watches if not watch.cron]
-    daemon.settle("gps_kafka")
+    daemon.settle("gps_kafka", "stale_tables")
     for watch in watches:  # The map has not been shown yet, so `new_maps` has work.
         status = "STOPPED" if watch.name == "new_maps" else "RUNNING"
         add_sensor(instance, watch.name, time.time(), status)
