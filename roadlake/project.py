@@ -42,12 +42,13 @@ if TYPE_CHECKING:
     from roadlake.roads.postgis.loads import Loads
     from roadlake.roads.traces import MatchedTraces
     from roadlake.traffic.road_speeds import RoadSpeeds
+    from roadlake.traffic.routes import Routes
 
 STATE_FOLDER = ".roadlake"
 CATALOG_FILE = "catalog.sqlite"
 # Then it is opened anew, for what cannot be seen to change, such as a key in a file.
 _KEPT_S = 300
-_PARTS_OF_A_PROFILE = "matches", "pipeline", "speeds", "loads", "maps", "result_sets"
+_PARTS_OF_A_PROFILE = "matches", "pipeline", "speeds", "loads", "maps", "result_sets", "routes"
 
 
 class Project:
@@ -119,6 +120,12 @@ class Project:
         from roadlake.traffic.road_speeds import RoadSpeeds
 
         return RoadSpeeds(self.result_sets, self.maps)
+
+    @cached_property
+    def routes(self) -> "Routes":
+        from roadlake.traffic.routes import Routes
+
+        return Routes(self.speeds, self.settings.traffic)
 
     @cached_property
     def loads(self) -> "Loads":

@@ -10,6 +10,7 @@ from roadlake_cli import (
     maps,
     match,
     project,
+    route,
     running,
     speeds,
     worker,
@@ -28,6 +29,7 @@ for part in (
     maps,
     match,
     speeds,
+    route,
     herd,
     apps,
 ):

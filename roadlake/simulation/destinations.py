@@ -4,7 +4,7 @@ import numpy as np
 
 from roadlake.errors import InputError
 from roadlake.maps.graph import RoadGraph
-from roadlake.simulation.routing import strong_components
+from roadlake.simulation.components import strong_components
 
 _TYPICAL_TRIP_M = 3000
 _CANDIDATES = 24

@@ -12,7 +12,7 @@ from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_bounds
 from roadlake.simulation.destinations import Destinations, roads_of_class
 from roadlake.simulation.rough_roads import RoughRoads
-from roadlake.simulation.routing import Router
+from roadlake.traffic.router import Router, Spots, turn_costs_s
 
 # A vehicle crosses a segment at one speed, with at most one stop. Times are epoch milliseconds.
 TRAVERSAL = np.dtype(
@@ -41,6 +41,10 @@ _LIGHT_CYCLE_S, _LIGHT_RED_S = 70, 35
 _STOP_LINE_M = 8
 _SHARE_OF_CALLS, _CALL_S = 0.6, (15, 45)  # at the stops that a bus passes
 _RUSH_HOURS = (8.0, 17.5)
+# What drivers would rather spend on a detour, which keeps U-turns rare outside dead ends.
+_U_TURN_RELUCTANCE_S = 180.0
+_RESTRICTED_ROAD_RELUCTANCE = 4.0
+_FAVOURED_ROAD_RELUCTANCE = 0.8
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,9 @@ class Traffic:
         self._destinations = Destinations(graph, rng)
         self._free_mps = graph.segment_speed_mps * rng.uniform(0.75, 0.95, graph.segment_count)
         turn_is_taken = rough.turn_is_taken if rough else graph.turn_is_legal
-        self._router = Router(graph, self._free_mps, turn_is_taken)
+        self._router = Router(graph, turn_costs_s(graph, turn_is_taken, _U_TURN_RELUCTANCE_S))
+        self._felt_s = (graph.segment_length_m / self._free_mps * _reluctance(graph))[None]
+        self._mean_mps = self._free_mps[graph.segment_is_open].mean()
         main = roads_of_class(graph, "motorway", "trunk", "primary", "secondary", "tertiary")
         self._rush_delay = np.where(main[graph.segment_road], 1.0, 0.25)
         self._rush_delay *= rng.lognormal(-0.3, 0.5, graph.segment_count)
@@ -99,7 +105,7 @@ class Traffic:
     def _next_trips(self, vehicles: np.ndarray) -> np.ndarray:
         origins = self._last_segment[vehicles]
         destinations = self._destinations.after(origins)
-        routes = list(map(self._router.route, origins.tolist(), destinations.tolist()))
+        routes = list(map(self._route, origins.tolist(), destinations.tolist()))
         sizes = np.array([len(route) for route in routes])
         bounds = run_bounds(sizes)
         trips = np.zeros(bounds[-1], TRAVERSAL)
@@ -144,6 +150,12 @@ class Traffic:
         self._last_segment[vehicles] = destinations
         return trips
 
+    def _route(self, origin: int, destination: int) -> np.ndarray:
+        """The segments after `origin`. Like a driver, it may miss a faster road far aside."""
+        start, end = (Spots.end_of(self._graph, segment) for segment in (origin, destination))
+        way = self._router.way(start, end, self._felt_s, self._mean_mps)
+        return way.segments[1:] if way else np.empty(0, np.int64)
+
     def _stops(
         self, trips: np.ndarray, length_m: np.ndarray, solar_ms: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -169,6 +181,13 @@ class Traffic:
         stop_m[calls] = at_m[calls]
         standing_ms[calls] = np.rint(1000 * self._rng.uniform(*_CALL_S, calls.sum()))
         trips["parks"] |= calls
+
+
+def _reluctance(graph: RoadGraph) -> np.ndarray:
+    """How much longer than it is each segment feels."""
+    of_road = np.where(graph.road_restricted, _RESTRICTED_ROAD_RELUCTANCE, 1)
+    of_road[graph.road_favour > 0] *= _FAVOURED_ROAD_RELUCTANCE
+    return of_road[graph.segment_road]
 
 
 def _bus_stop_m(graph: RoadGraph) -> np.ndarray:

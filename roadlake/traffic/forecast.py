@@ -86,7 +86,7 @@ def forecast(
     profile: Profile, speeds: pa.Table, window_ms: int, time_ms: int, is_ahead: bool = False
 ) -> Forecast:
     """From the measured `speeds` that are known. Nothing that `is_ahead` counts as observed."""
-    length_m, count = profile.graph.segment_length_m, profile.graph.segment_count
+    length_m, count = profile.length_m, len(profile.length_m)
     starts = speeds["window_start"].cast(pa.int64()).to_numpy()
     recent = (starts <= time_ms) & (starts + window_ms > time_ms - FORGOTTEN_MS)
     speeds, starts = speeds.filter(recent), starts[recent]

@@ -62,12 +62,22 @@ class TrafficModel:
         for speeds in self._results.read_in_order("speeds", parts, among):
             yield speeds.filter(pc.field("vehicles") >= min_vehicles)
 
-    def forecasts(self, times_ms: Sequence[int], min_vehicles: int = 1) -> Iterator[Forecast]:
-        """Windows with fewer vehicles are not used: they would show when a single one passed."""
+    def forecasts(
+        self, times_ms: Sequence[int], min_vehicles: int = 1, few: np.ndarray | None = None
+    ) -> Iterator[Forecast]:
+        """Windows with fewer vehicles are not used: they would show when a single one passed.
+
+        With a `few` ascending segments, the forecasts' arrays have just those.
+        """
         width, now = self.result_set.window_ms, self._sets.lake.catalog.now_ms()
         recent = Period(min(times_ms) - FORGOTTEN_MS - width, max(times_ms) + 1)
-        tables = [t.select(SPEEDS.names) for t in self.measured(recent, min_vehicles)]
+        measured = self.measured(recent, min_vehicles, None if few is None else few.tolist())
+        tables = [table.select(SPEEDS.names) for table in measured]
         speeds, profile = pa.concat_tables([SPEEDS.empty_table(), *tables]), self.profile()
+        if few is not None:
+            places = np.searchsorted(few, speeds["segment"].to_numpy())
+            speeds = speeds.drop("segment").append_column("segment", [places]).combine_chunks()
+            profile = profile.of_few(few)
         return (forecast(profile, speeds, width, time, is_ahead=time > now) for time in times_ms)
 
     def profiles(self) -> Iterator[pa.Table]:

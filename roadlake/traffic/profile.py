@@ -4,6 +4,7 @@ That time is the product of three parts, each of which borrows where its data is
 the segment's own pace, the weekly rhythm of its road class, and its own departure from that.
 """
 
+import copy
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -51,6 +52,10 @@ _LEAST_OF_P85 = 0.75
 
 _SLOTS_CACHED = 32
 _ALL = slice(None)
+_BY_SEGMENT = (
+    *("length_m", "free_flow_kmh", "traversals", "vehicles"),
+    *("_class", "_similar_s", "_pass_s"),
+)
 
 
 class Cells(NamedTuple):
@@ -68,14 +73,18 @@ class Profile:
         classes = json.loads(driven.schema.metadata[_METADATA_KEY])
         self.graph, self.driven, self._tallies = graph, driven, tallies
         self.zone: str = classes["zone"]
+        self.length_m = graph.segment_length_m
         self._segments, self._class = driven["segment"].to_numpy(), _classes(graph)
         self._rhythm = np.array(classes["rhythm"])
-        self._pass_s = self._filled("pass_s", _default_s(graph) * self._of_class(classes["pace"]))
+        self._similar_s = _default_s(graph) * self._of_class(classes["pace"])
+        self._pass_s = self._filled("pass_s", self._similar_s.copy())
         free_kmh = 3.6 * graph.segment_speed_mps * self._of_class(classes["free_flow"])
         self.free_flow_kmh = self._filled("free_flow_kmh", free_kmh)
         self.traversals = self._filled("traversals", np.zeros(graph.segment_count, np.int64))
         self.vehicles = self._filled("vehicles", np.zeros(graph.segment_count, np.int32))
-        self._departures = lru_cache(_SLOTS_CACHED)(self._departures_in)
+        self._departures: Callable[[int], np.ndarray] = lru_cache(_SLOTS_CACHED)(
+            self._departures_in
+        )
 
     @classmethod
     def untrained(cls, graph: RoadGraph) -> "Profile":
@@ -89,8 +98,28 @@ class Profile:
         seconds[self._segments] *= self._departures(slot)
         return seconds
 
+    def similar_s(self, slot: int) -> np.ndarray:
+        """The same, as if nobody had driven them."""
+        return self._similar_s * self._rhythm[self._class, slot]
+
+    def rough_s(self, segments: np.ndarray, slots: np.ndarray | int) -> np.ndarray:
+        """Without the segments' own departures from their class, so it reads no file."""
+        return self._pass_s[segments] * self._rhythm[self._class[segments], slots]
+
     def weeks(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Typical km/h and traversals, each as `[segment, slot]`, of a few ascending segments."""
+        usual_s, departures, traversals = self._weeks(segments)
+        return 3.6 * self.length_m[segments, None] / (usual_s * departures), traversals
+
+    def of_few(self, segments: np.ndarray) -> "Profile":
+        """For forecasts of a few ascending segments, which it numbers from 0. Slots cost little."""
+        few, (_, departures, _) = copy.copy(self), self._weeks(segments)
+        for name in _BY_SEGMENT:
+            setattr(few, name, getattr(self, name)[segments])
+        few._segments, few._departures = np.arange(len(segments)), lambda slot: departures[:, slot]
+        return few
+
+    def _weeks(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         passes, taken_s, traversals = np.zeros((3, len(segments), SLOTS))
         for cells in self._cells(pc.field("segment").isin(segments)):
             places = np.searchsorted(segments, cells.segment), cells.slot
@@ -98,10 +127,10 @@ class Profile:
         pass_s = self._pass_s[segments, None]
         usual_s = pass_s * self._rhythm[self._class[segments]]
         weights = neighbourhoods()
-        usual_s *= narrow_down(
+        departures = narrow_down(
             taken_s @ weights, (passes * usual_s) @ weights, _SLOT_DOUBT_PASSES * pass_s
         )
-        return 3.6 * self.graph.segment_length_m[segments, None] / usual_s, traversals
+        return usual_s, departures, traversals
 
     def _departures_in(self, slot: int) -> np.ndarray:
         weights, count = neighbourhoods()[:, :, slot], len(self._segments)

@@ -59,9 +59,7 @@ class RoadSpeeds:
         result_set: ResultSet | None = None,
     ) -> Rows:
         """The traffic graph, now unless told: each segment's speed, observed or predicted."""
-        time_ms = period_between(time, None).start if time else self.sets.lake.catalog.now_ms()
-        if not 0 <= time_ms < _YEAR_3000_MS:
-            raise InputError(f"The time {time} is not between the years 1970 and 2999.")
+        time_ms = self.time_ms(time)
         model = self.model(result_set or self.sets.serving_at(time_ms))
         (traffic,) = model.forecasts([time_ms], min_vehicles)
         found = np.flatnonzero(segments_in(model.graph, area) & (traffic.vehicles >= min_vehicles))
@@ -79,6 +77,13 @@ class RoadSpeeds:
         active = self.sets.require_active()
         weeks = self.model(active).profiles
         return Rows([_naming_map(PROFILES, active)], lambda: (labelled(t, active) for t in weeks()))
+
+    def time_ms(self, time: datetime | None) -> int:
+        """Of a time that a user asks about. None is now."""
+        time_ms = period_between(time, None).start if time else self.sets.lake.catalog.now_ms()
+        if not 0 <= time_ms < _YEAR_3000_MS:
+            raise InputError(f"The time {time} is not between the years 1970 and 2999.")
+        return time_ms
 
     def model(self, result_set: ResultSet) -> TrafficModel:
         """The last one is kept, with what it has worked out."""

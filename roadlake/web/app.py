@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from roadlake.errors import RoadlakeError, SettingsError
-from roadlake.web import herd, monitoring, ngsi, other_views, speed_map, speeds
+from roadlake.web import herd, monitoring, ngsi, other_views, route, speed_map, speeds
 from roadlake.web.access import ServedProject, configured_token, project_token
 from roadlake.web.guard import Guard
 from roadlake.web.refusals import refusal, status_of
@@ -41,7 +41,7 @@ def create_app(folder: Path) -> FastAPI:
     app.state.project = project
     app.add_middleware(Guard, token=configured_token(), own_token=project_token(project.current()))
     app.add_exception_handler(RoadlakeError, _explain)
-    for part in (monitoring, speeds, speed_map, other_views, ngsi, herd):
+    for part in (monitoring, speeds, route, speed_map, other_views, ngsi, herd):
         app.include_router(part.router)
     # The pages that people open. They load nothing from other hosts.
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "map.html"))

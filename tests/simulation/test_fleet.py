@@ -16,9 +16,9 @@ from roadlake.errors import InputError
 from roadlake.maps.osm import read_osm
 from roadlake.maps.segments import describe_segments
 from roadlake.simulation import rough_roads
+from roadlake.simulation.components import strong_components
 from roadlake.simulation.fleet import TRUTH, Fleet
 from roadlake.simulation.journeys import ends_at_light
-from roadlake.simulation.routing import strong_components
 from roadlake.simulation.town import write_town
 from tests.support import needs
 

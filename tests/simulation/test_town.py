@@ -8,8 +8,8 @@ import shapely
 
 from roadlake.maps.osm import read_osm
 from roadlake.maps.segments import describe_segments
+from roadlake.simulation.components import strong_components
 from roadlake.simulation.journeys import ends_at_light
-from roadlake.simulation.routing import strong_components
 from roadlake.simulation.town import write_town
 
 

@@ -1,0 +1,134 @@
+"""What is kept between the routes on one result set, so that each is quick."""
+
+import threading
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from roadlake.base.clock import ALWAYS, DAY_MS, HOUR_MS, Period
+from roadlake.roads.days import Day
+from roadlake.roads.result_files import ResultFile
+from roadlake.roads.result_sets import ResultSets
+from roadlake.roads.results import Results
+from roadlake.traffic.drive_times import STEP_MS, DriveTimes, drive_times, step_of
+from roadlake.traffic.forecast import FORGOTTEN_MS
+from roadlake.traffic.model import TrafficModel
+from roadlake.traffic.passages import COLUMNS, Passages
+from roadlake.traffic.profile import Profile
+from roadlake.traffic.router import Router, Spots, Way, turn_costs_s
+
+_U_TURN_S = 60.0
+# Paid on leaving a road that is open only to those with business there, so none is a short cut.
+_TRESPASS_S = 3600.0
+# For a first guess at how far ahead times are needed, by the straight line.
+_SLOW_MPS, _LEAST_AHEAD_MS = 4.0, 2 * STEP_MS
+# Limits of memory: the times of segments in one search and in all, and the drives for ranges.
+_MOST_STEPS, _MOST_SEARCHED, _MOST_KEPT = 24, 30_000_000, 10_000_000
+_MOST_DRIVEN_M = 100_000_000
+
+
+class Plan(NamedTuple):
+    way: Way
+    #: Of the way's segments, at the steps that the search has worked out.
+    times: dict[int, DriveTimes]
+
+
+class _Step(NamedTuple):
+    times: DriveTimes
+    top_mps: float
+
+
+class Planner:
+    def __init__(self, sets: ResultSets, model: TrafficModel, history_days: int) -> None:
+        self._sets, self.model, self._history_days = sets, model, history_days
+        self._results = Results(sets.lake, model.result_set)
+        graph = model.graph
+        turn_s = turn_costs_s(graph, graph.turn_is_legal, _U_TURN_S)
+        is_restricted = graph.road_restricted[graph.segment_road]
+        is_from_restricted = np.repeat(is_restricted, np.diff(graph.segment_first_turn))
+        turn_s[is_from_restricted & ~is_restricted[graph.turn_segment]] += _TRESPASS_S
+        self._router = Router(graph, turn_s)
+        self._originals = graph.originals(np.arange(graph.segment_count))
+        self._open_m = graph.segment_length_m * graph.segment_is_open
+        self._lock = threading.Lock()
+        self._steps: dict[tuple[object, ...], _Step] = {}
+        self._pieces: dict[str, tuple[ResultFile, pa.Table]] = {}
+        self._passages: tuple[object, Passages] | None = None
+
+    def plan(
+        self, profile: Profile, starts: Spots, ends: Spots, departure_ms: int, min_vehicles: int
+    ) -> Plan | None:
+        straight_m = float(np.linalg.norm(ends.centre_m - starts.centre_m))
+        ahead_ms = min(_LEAST_AHEAD_MS + 1000 * straight_m / _SLOW_MPS, HOUR_MS)
+        most = int(np.clip(_MOST_SEARCHED // len(self._originals), 2, _MOST_STEPS))
+        while True:
+            first, until_ms = step_of(departure_ms), int(departure_ms + ahead_ms)
+            stride_ms = ((until_ms - first) // STEP_MS // most + 1) * STEP_MS
+            steps = self._at(profile, range(first, until_ms + 1, stride_ms), min_vehicles)
+            drive_s = np.stack([step.times.seconds for step in steps.values()], dtype=float)
+            top_mps = max(step.top_mps for step in steps.values())
+            clock = stride_ms / 1000, (departure_ms - first) / 1000
+            if (way := self._router.way(starts, ends, drive_s, top_mps, *clock)) is None:
+                return None
+            if 1000 * way.drive_s <= ahead_ms:
+                return Plan(way, {ms: step.times.of(way.segments) for ms, step in steps.items()})
+            ahead_ms = 1250 * way.drive_s
+
+    def passages(self, profile: Profile) -> Passages:
+        """Of the newest drives. New data, late data and erasure reach them at once."""
+        ours = self.model.result_set
+        days = self._sets.days(ours, ALWAYS, self._history_days)
+        days = [day for day in days if day.result_set == ours.id]
+        version = profile, _version(days)
+        with self._lock:
+            if self._passages is None or self._passages[0] != version:
+                pieces = self._read(self._results.parts("pieces", self._newest(days)))
+                self._passages = version, Passages(profile, pieces, ours.window_ms)
+            return self._passages[1]
+
+    def _at(self, profile: Profile, steps: range, min_vehicles: int) -> dict[int, _Step]:
+        ours, now_ms = self.model.result_set, self._sets.lake.catalog.now_ms()
+        since_ms = steps[0] - FORGOTTEN_MS - ours.window_ms
+        days = self._sets.days(ours, Period(since_ms - since_ms % DAY_MS, steps[-1] + 1))
+        keys = {ms: (ms, ms > now_ms, min_vehicles, profile, _version(days)) for ms in steps}
+        with self._lock:
+            lacking = [ms for ms in steps if keys[ms] not in self._steps]
+            for ms, times in drive_times(self.model, lacking, min_vehicles):
+                top_mps = max(float((self._open_m / times.seconds).max()), _SLOW_MPS)
+                self._steps[keys[ms]] = _Step(times.of(self._originals), top_mps)
+            # Those used last come last, and stay longest.
+            found = {key: self._steps.pop(key) for key in keys.values()}
+            room = max(_MOST_KEPT // len(self._originals) - len(found), 0)
+            others = [item for item in self._steps.items() if item[0][3] is profile]
+            self._steps = dict(others[max(len(others) - room, 0) :]) | found
+        return dict(zip(steps, found.values(), strict=True))
+
+    def _newest(self, days: list[Day]) -> Period:
+        """The windows of as many drives as are kept."""
+        if not days:
+            return Period(0, 0)
+        left_m = _MOST_DRIVEN_M
+        for day in days:
+            if day.totals["distance_m"] > left_m:
+                period = Period(day.start, day.start + DAY_MS)
+                windows: dict[int, Counter[str]] = self._results.totals_by_window(period, "pieces")
+                for start, totals in reversed(windows.items()):
+                    if (left_m := left_m - totals["distance_m"]) < 0:
+                        return Period(start, days[0].start + DAY_MS)
+            left_m -= day.totals["distance_m"]
+        return Period(days[-1].start, days[0].start + DAY_MS)
+
+    def _read(self, parts: list[ResultFile]) -> list[pa.Table]:
+        """Only the files that are new, or whose current rows have changed."""
+        kept = self._pieces
+        new = [part for part in parts if kept.get(part.file_id, (None,))[0] != part]
+        for part, table in zip(new, self._results.read_each(new, columns=COLUMNS), strict=True):
+            kept[part.file_id] = part, table.select(COLUMNS)
+        self._pieces = {part.file_id: kept[part.file_id] for part in parts}
+        return [table for _, table in self._pieces.values()]
+
+
+def _version(days: list[Day]) -> tuple[object, ...]:
+    return tuple((day.start, day.changes) for day in days)
