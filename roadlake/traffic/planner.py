@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,12 @@ from roadlake.roads.result_files import ResultFile
 from roadlake.roads.result_sets import ResultSets
 from roadlake.roads.results import Results
 from roadlake.traffic.drive_times import STEP_MS, DriveTimes, drive_times, step_of
+from roadlake.traffic.drives import COLUMNS, steps_of
 from roadlake.traffic.forecast import FORGOTTEN_MS
 from roadlake.traffic.model import TrafficModel
-from roadlake.traffic.passages import COLUMNS, Passages
 from roadlake.traffic.profile import Profile
 from roadlake.traffic.router import Router, Spots, Way, turn_costs_s
+from roadlake.traffic.usual import Experience, FindWay
 
 _U_TURN_S = 60.0
 # Paid on leaving a road that is open only to those with business there, so none is a short cut.
@@ -26,7 +28,7 @@ _TRESPASS_S = 3600.0
 _SLOW_MPS, _LEAST_AHEAD_MS = 4.0, 2 * STEP_MS
 # Limits of memory: the times of segments in one search and in all, and the drives for ranges.
 _MOST_STEPS, _MOST_SEARCHED, _MOST_KEPT = 24, 30_000_000, 10_000_000
-_MOST_DRIVEN_M = 100_000_000
+_MOST_DRIVEN_M, _WAYS_KEPT = 100_000_000, 1000
 
 
 class Plan(NamedTuple):
@@ -55,7 +57,8 @@ class Planner:
         self._lock = threading.Lock()
         self._steps: dict[tuple[object, ...], _Step] = {}
         self._pieces: dict[str, tuple[ResultFile, pa.Table]] = {}
-        self._passages: tuple[object, Passages] | None = None
+        self._experience: tuple[object, Experience] | None = None
+        self._usual_ways = lru_cache(1)(self._usual_ways_by)
 
     def plan(
         self, profile: Profile, starts: Spots, ends: Spots, departure_ms: int, min_vehicles: int
@@ -76,17 +79,32 @@ class Planner:
                 return Plan(way, {ms: step.times.of(way.segments) for ms, step in steps.items()})
             ahead_ms = 1250 * way.drive_s
 
-    def passages(self, profile: Profile) -> Passages:
+    def experience(self, profile: Profile) -> Experience:
         """Of the newest drives. New data, late data and erasure reach them at once."""
         ours = self.model.result_set
         days = self._sets.days(ours, ALWAYS, self._history_days)
         days = [day for day in days if day.result_set == ours.id]
         version = profile, _version(days)
         with self._lock:
-            if self._passages is None or self._passages[0] != version:
+            if self._experience is None or self._experience[0] != version:
                 pieces = self._read(self._results.parts("pieces", self._newest(days)))
-                self._passages = version, Passages(profile, pieces, ours.window_ms)
-            return self._passages[1]
+                steps = steps_of(pieces, parking_ms=ours.after_ms)
+                self._experience = version, Experience(profile, steps, self._usual_ways(profile))
+            return self._experience[1]
+
+    def _usual_ways_by(self, profile: Profile) -> FindWay:
+        graph, seconds = self.model.graph, profile.pass_s[self._originals]
+        top_mps = max(float((self._open_m / seconds).max()), _SLOW_MPS)
+
+        @lru_cache(_WAYS_KEPT)
+        def find(origin: int, destination: int) -> np.ndarray:
+            if not graph.segment_is_open[[origin, destination]].all():
+                return np.empty(0, np.int64)
+            start, end = (Spots.end_of(graph, segment) for segment in (origin, destination))
+            way = self._router.way(start, end, seconds[None], top_mps)
+            return way.segments if way else np.empty(0, np.int64)
+
+        return find
 
     def _at(self, profile: Profile, steps: range, min_vehicles: int) -> dict[int, _Step]:
         ours, now_ms = self.model.result_set, self._sets.lake.catalog.now_ms()

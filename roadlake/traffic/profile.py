@@ -54,7 +54,7 @@ _SLOTS_CACHED = 32
 _ALL = slice(None)
 _BY_SEGMENT = (
     *("length_m", "free_flow_kmh", "traversals", "vehicles"),
-    *("_class", "_similar_s", "_pass_s"),
+    *("_class", "_similar_s", "pass_s"),
 )
 
 
@@ -77,7 +77,7 @@ class Profile:
         self._segments, self._class = driven["segment"].to_numpy(), _classes(graph)
         self._rhythm = np.array(classes["rhythm"])
         self._similar_s = _default_s(graph) * self._of_class(classes["pace"])
-        self._pass_s = self._filled("pass_s", self._similar_s.copy())
+        self.pass_s = self._filled("pass_s", self._similar_s.copy())
         free_kmh = 3.6 * graph.segment_speed_mps * self._of_class(classes["free_flow"])
         self.free_flow_kmh = self._filled("free_flow_kmh", free_kmh)
         self.traversals = self._filled("traversals", np.zeros(graph.segment_count, np.int64))
@@ -94,7 +94,7 @@ class Profile:
 
     def typical_s(self, slot: int) -> np.ndarray:
         """The time of one pass of every segment."""
-        seconds = self._pass_s * self._rhythm[self._class, slot]
+        seconds = self.pass_s * self._rhythm[self._class, slot]
         seconds[self._segments] *= self._departures(slot)
         return seconds
 
@@ -104,7 +104,7 @@ class Profile:
 
     def rough_s(self, segments: np.ndarray, slots: np.ndarray | int) -> np.ndarray:
         """Without the segments' own departures from their class, so it reads no file."""
-        return self._pass_s[segments] * self._rhythm[self._class[segments], slots]
+        return self.pass_s[segments] * self._rhythm[self._class[segments], slots]
 
     def weeks(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Typical km/h and traversals, each as `[segment, slot]`, of a few ascending segments."""
@@ -124,7 +124,7 @@ class Profile:
         for cells in self._cells(pc.field("segment").isin(segments)):
             places = np.searchsorted(segments, cells.segment), cells.slot
             passes[places], taken_s[places], traversals[places] = cells[2:]
-        pass_s = self._pass_s[segments, None]
+        pass_s = self.pass_s[segments, None]
         usual_s = pass_s * self._rhythm[self._class[segments]]
         weights = neighbourhoods()
         departures = narrow_down(
@@ -138,11 +138,11 @@ class Profile:
         for cells in self._cells(pc.field("bin").isin(np.flatnonzero(weights.any(axis=0)))):
             place = np.searchsorted(self._segments, cells.segment)
             rhythm = self._rhythm[self._class[cells.segment], cells.slot]
-            usual_s = cells.passes * self._pass_s[cells.segment] * rhythm
+            usual_s = cells.passes * self.pass_s[cells.segment] * rhythm
             for level, weight in enumerate(weights[:, cells.slot]):
                 np.add.at(taken_s[level], place, weight * cells.taken_s)
                 np.add.at(expected_s[level], place, weight * usual_s)
-        doubt_s = _SLOT_DOUBT_PASSES * self._pass_s[self._segments]
+        doubt_s = _SLOT_DOUBT_PASSES * self.pass_s[self._segments]
         return narrow_down(taken_s, expected_s, doubt_s).astype(np.float32)
 
     def _cells(self, wanted: pc.Expression) -> Iterator[Cells]:

@@ -20,10 +20,10 @@ from roadlake.settings.choices import VehicleProfile
 from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic.drive_times import STEP_MS, DriveTimes, drive_along, drive_times, step_of
 from roadlake.traffic.model import TrafficModel
-from roadlake.traffic.passages import UsualRange
 from roadlake.traffic.planner import Planner
 from roadlake.traffic.road_speeds import RoadSpeeds
 from roadlake.traffic.route_ends import Place, spots_near
+from roadlake.traffic.usual import UsualRange
 
 # A way that starts at a junction may touch a segment that it does not drive.
 _TOUCH_M = 0.05
@@ -176,7 +176,7 @@ class Routes:
         times = drive_along(path.shares, departure_ms, at_step)
         typical = drive_along(path.shares, departure_ms, at_step, as_typical=True)
         typical_s = float(typical.typical_s.sum())
-        usual = planner.passages(profile).usual_range(
+        usual = planner.experience(profile).usual_range(
             path.segments, path.shares, departure_ms, typical_s, min_vehicles
         )
         return Route(
