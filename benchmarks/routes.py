@@ -90,9 +90,8 @@ def taxis(folder, map_file, fixes):
 def report(title, found, trips):
     print(f"\n{title}: {len(found):,} of {trips:,} trips have a route", flush=True)
     ours_s, theirs_s = (held_out.mean_error_s(found, name) for name in ("roadlake_s", "osrm_s"))
-    print(
-        f"  mean error {ours_s:.0f} s, and OSRM's {theirs_s:.0f} s: {1 - ours_s / theirs_s:.0%} less"
-    )
+    less = 1 - ours_s / theirs_s
+    print(f"  mean error {ours_s:.0f} s, and OSRM's {theirs_s:.0f} s: {less:.0%} less")
     for basis, some in [("all", found), *found.groupby("basis")]:
         quicker = (some["true_s"] < some["low_s"]).mean()
         print(

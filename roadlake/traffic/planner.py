@@ -18,8 +18,9 @@ from roadlake.traffic.drives import COLUMNS, steps_of
 from roadlake.traffic.forecast import FORGOTTEN_MS
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.profile import Profile
+from roadlake.traffic.route_ends import spots_on
 from roadlake.traffic.router import Router, Spots, Way, turn_costs_s
-from roadlake.traffic.usual import Experience, FindWay
+from roadlake.traffic.usual import Experience, FindWay, Matched
 
 _U_TURN_S = 60.0
 # Paid on leaving a road that is open only to those with business there, so none is a short cut.
@@ -93,16 +94,18 @@ class Planner:
             return self._experience[1]
 
     def _usual_ways_by(self, profile: Profile) -> FindWay:
-        graph, seconds = self.model.graph, profile.pass_s[self._originals]
+        graph, seconds = self.model.graph, profile.pass_s[self._originals][None]
         top_mps = max(float((self._open_m / seconds).max()), _SLOW_MPS)
 
         @lru_cache(_WAYS_KEPT)
-        def find(origin: int, destination: int) -> np.ndarray:
-            if not graph.segment_is_open[[origin, destination]].all():
-                return np.empty(0, np.int64)
-            start, end = (Spots.end_of(graph, segment) for segment in (origin, destination))
-            way = self._router.way(start, end, seconds[None], top_mps)
-            return way.segments if way else np.empty(0, np.int64)
+        def find(start: Matched, end: Matched) -> tuple[np.ndarray, np.ndarray] | None:
+            starts, ends = spots_on(graph, *start, is_end=False), spots_on(graph, *end, is_end=True)
+            if not (
+                len(ends.segment) and (way := self._router.way(starts, ends, seconds, top_mps))
+            ):
+                return None
+            since, until = way.cuts(starts, ends)
+            return way.segments, until - since
 
         return find
 

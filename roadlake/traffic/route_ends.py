@@ -22,8 +22,8 @@ from roadlake.traffic.router import Spots
 Place = Sequence[float]
 
 _FURTHEST_M = 500.0
-# Roads that meet at the place are equally near.
-_AS_NEAR_M = 0.5
+# A place beside the roads, as GPS gives it, may mean any that is up to twice as far as the nearest.
+_LEAST_DOUBT_M, _MOST_DOUBT_M = 0.5, 10.0
 # The nearest road may be a cut-off scrap. One that is a little further then takes its place.
 _FURTHER_M, _COST_S_PER_M = 100.0, 100_000.0
 _MOST_ROADS = 256
@@ -47,21 +47,39 @@ def spots_near(graph: RoadGraph, place: Place, is_end: bool) -> tuple[Spots, np.
     if not len(near):
         raise InputError(_why_no_road(graph, name, lon, lat))
     gap_m = np.sqrt(near["squared_m2"])
-    first, stop = (graph.road_first_segment[near["road"] + n] for n in (0, 1))
-    which, number = expand_runs((stop - first) * (gap_m <= gap_m.min() + _FURTHER_M))
+    least_m = float(gap_m.min())
+    near, gap_m = near[gap_m <= least_m + _FURTHER_M], gap_m[gap_m <= least_m + _FURTHER_M]
+    before_m, after_m = (graph.point_offset_m[near["point"] + n].astype(float) for n in (0, 1))
+    on_road_m = before_m + near["share"] * (after_m - before_m)
+    which, segment, share = _directions(graph, near["road"], on_road_m, is_end)
+    radius_m = least_m + min(max(least_m, _LEAST_DOUBT_M), _MOST_DOUBT_M)
+    cost_s = np.maximum(gap_m[which] - radius_m, 0) * _COST_S_PER_M
+    return Spots(segment, share, cost_s, centre_m, radius_m), gap_m[which]
+
+
+def spots_on(graph: RoadGraph, segment: int, offset_m: float, is_end: bool) -> Spots:
+    """At a matched place, in each legal direction of its road, if it has any."""
+    origin = graph.segment_from_point[segment]
+    step = np.sign(graph.segment_to_point[segment] - origin)
+    on_road_m = np.array([graph.point_offset_m[origin] + step * offset_m], float)
+    _, segments, share = _directions(graph, graph.segment_road[[segment]], on_road_m, is_end)
+    centre_m = graph.point_xyz_cm[origin] / 100
+    return Spots(segments, share, np.zeros(len(share)), centre_m, float(offset_m))
+
+
+def _directions(
+    graph: RoadGraph, roads: np.ndarray, on_road_m: np.ndarray, is_end: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each legal segment of these roads: which road, the segment, and the place's share."""
+    first = graph.road_first_segment[roads]
+    which, number = expand_runs(graph.road_first_segment[roads + 1] - first)
     segment = first[which] + number
     # A vehicle may arrive on a copy, but sets out free of any restriction.
     is_legal = graph.segment_rule[segment] <= (COPY if is_end else OPEN)
-    segment, near, gap_m = segment[is_legal], near[which[is_legal]], gap_m[which[is_legal]]
-
-    before_m, after_m = (graph.point_offset_m[near["point"] + n].astype(float) for n in (0, 1))
-    on_road_m = before_m + near["share"] * (after_m - before_m)
-    along_m = np.abs(on_road_m - graph.point_offset_m[graph.segment_from_point[segment]])
+    which, segment = which[is_legal], segment[is_legal].astype(np.int64)
+    along_m = np.abs(on_road_m[which] - graph.point_offset_m[graph.segment_from_point[segment]])
     # An end lies a hair further on, so that a way to where it starts is not a round trip.
-    share = np.minimum(along_m / graph.segment_length_m[segment], 1) + 1e-9 * is_end
-    radius_m = float(gap_m.min()) + _AS_NEAR_M
-    cost_s = np.maximum(gap_m - radius_m, 0) * _COST_S_PER_M
-    return Spots(segment.astype(np.int64), share, cost_s, centre_m, radius_m), gap_m
+    return which, segment, np.minimum(along_m / graph.segment_length_m[segment], 1) + 1e-9 * is_end
 
 
 def _degrees(name: str, place: Place) -> tuple[float, float]:

@@ -37,6 +37,12 @@ class Way(NamedTuple):
     end: int
     drive_s: float
 
+    def cuts(self, starts: Spots, ends: Spots) -> tuple[np.ndarray, np.ndarray]:
+        """From which share of its length each segment is driven, and up to which."""
+        since, until = np.zeros(len(self.segments)), np.ones(len(self.segments))
+        since[0], until[-1] = starts.share[self.start], ends.share[self.end]
+        return since, until
+
 
 def turn_costs_s(graph: RoadGraph, is_taken: np.ndarray, u_turn_s: float) -> np.ndarray:
     """How much of a detour each turn is worth. The other turns are never made."""

@@ -164,8 +164,7 @@ class Routes:
             )
 
         way = plan.way
-        since, until = np.zeros(len(way.segments)), np.ones(len(way.segments))
-        since[0], until[-1] = starts.share[way.start], ends.share[way.end]
+        since, until = way.cuts(starts, ends)
         metres = (until - since) * graph.segment_length_m[way.segments]
         is_kept = np.ones(len(metres), bool)
         is_kept[[0, -1]] = metres[[0, -1]] >= _TOUCH_M

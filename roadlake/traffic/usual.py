@@ -13,8 +13,10 @@ from roadlake.traffic.profile import Profile
 from roadlake.traffic.week import neighbourhoods, slots_of
 
 Basis = Literal["passages", "similar_drives"]
-#: The segments of the quickest way from one segment to another. Empty if there is none.
-FindWay = Callable[[int, int], np.ndarray]
+#: A segment, and the metres from its start.
+Matched = tuple[int, float]
+#: The segments of the quickest way between two places, and the share of each that is driven.
+FindWay = Callable[[Matched, Matched], tuple[np.ndarray, np.ndarray] | None]
 
 SHARE = 0.8
 _FEWEST = 10
@@ -23,7 +25,7 @@ _WHOLE = 0.9
 _ALIKE = 0.5  # in the widest neighbourhood: within an hour, on a like day
 # Each drive that is tried costs a search.
 _MOST_TRIED, _MOST_TRIED_M, _MOST_SIMILAR = 250, 1_500_000, 80
-_FEWEST_STEPS = 3
+_SHORTEST_M = 100
 # A drive that is so much longer than the way between its ends had other places to go to.
 _ERRAND = 2.0
 # Longer drives vary less, so they would make the range too narrow. Shorter ones err wide.
@@ -123,7 +125,7 @@ class Experience:
         # As good as at random, but new drives displace few of those whose ways are known.
         lot = steps.entry_ms[first].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         order = np.argsort(lot, kind="stable")
-        order = order[(end - first)[order] >= _FEWEST_STEPS][:_MOST_TRIED]
+        order = order[driven_m[order] >= _SHORTEST_M][:_MOST_TRIED]
         order = order[
             : max(np.searchsorted(np.cumsum(driven_m[order]), _MOST_TRIED_M), 2 * _FEWEST)
         ]
@@ -136,14 +138,13 @@ class Experience:
 
     def _expected_s(self, drive: Steps, slot: int) -> float:
         """What a route would have said of it beforehand. 0 if it tells nothing."""
-        profile, way = self._profile, self._find_way(*drive.segment[[0, -1]].tolist())
-        if len(way) < _FEWEST_STEPS:
+        ends = (drive.segment[0], drive.entry_m[0]), (drive.segment[-1], drive.exit_m[-1])
+        if (found := self._find_way(*ends)) is None:
             return 0
-        metres, driven_m = profile.length_m[way], drive.exit_m - drive.entry_m
-        metres[[0, -1]] = metres[0] - drive.entry_m[0], drive.exit_m[-1]
-        if driven_m.sum() > _ERRAND * metres.sum():
+        profile, (way, shares), driven_m = self._profile, found, drive.exit_m - drive.entry_m
+        if driven_m.sum() > _ERRAND * (shares @ profile.length_m[way]):
             return 0
-        expected_s = (metres / profile.length_m[way]) @ profile.rough_s(way, slot)
+        expected_s = shares @ profile.rough_s(way, slot)
         # The profile has learnt from this very drive, and fits it better than it will the next.
         own = np.isin(drive.segment, way) & (drive.measured_s > 0)
         segments, own_s = drive.segment[own], drive.measured_s[own]

@@ -53,7 +53,8 @@ def _trips(trips):
 def estimates(project, osrm, trips):
     """A row for each trip that has a route."""
     rows = []
-    with httpx.Client(trust_env=False) as client:
+    # OSRM drops a connection after some hundred requests.
+    with httpx.Client(trust_env=False, headers={"Connection": "close"}) as client:
         for trip in trips.itertuples():
             try:
                 route = project.routes.between(trip.start, trip.end, trip.at.to_pydatetime())
