@@ -51,10 +51,22 @@ def steps_of(tables: list[pa.Table], parking_ms: int) -> Steps:
     measured_s = np.add.reduceat(measured_s, first)
     parks = exit_ms[last] - entry_ms[first] - 1000 * measured_s >= parking_ms
     parks &= ~np.logical_or.reduceat(_queues(pieces)[piece], first)
-    drive = np.cumsum(begins[first] | parks, dtype=np.int32)
-    first, last = first[~parks], last[~parks]
     ends = entry_m[first], exit_m[last], entry_ms[first], exit_ms[last]
-    return Steps(drive[~parks], vehicle[first], segment[first], *ends, measured_s[~parks])
+    drive = np.cumsum(begins[first], dtype=np.int32)
+    return _parted(Steps(drive, vehicle[first], segment[first], *ends, measured_s), parks)
+
+
+def _parted(steps: Steps, parks: np.ndarray) -> Steps:
+    """Where on its segment a vehicle parked is not kept, so one drive gets each half."""
+    halves = np.repeat(np.arange(len(parks)), 1 + parks)
+    steps, leaves = steps.take(halves), ~run_starts(halves)
+    after = np.flatnonzero(leaves)
+    before = after - 1
+    steps.exit_m[before] = steps.entry_m[after] = (steps.entry_m[after] + steps.exit_m[after]) / 2
+    steps.measured_s[before] = steps.measured_s[after] = half_s = steps.measured_s[after] / 2
+    steps.exit_ms[before] = steps.entry_ms[before] + 1000 * half_s
+    steps.entry_ms[after] = steps.exit_ms[after] - 1000 * half_s
+    return steps._replace(drive=steps.drive + np.cumsum(leaves, dtype=np.int32))
 
 
 def _queues(pieces: pa.Table) -> np.ndarray:
