@@ -52,7 +52,8 @@ def _of_forecast(traffic: Forecast, min_vehicles: int) -> DriveTimes:
         for kmh in (traffic.speed_kmh, traffic.typical_kmh)
     )
     if min_vehicles > 1:
-        similar_s = profile.similar_s(slots_of(np.array([traffic.time_ms]), profile.zone)[0])
+        (slot,) = slots_of(np.array([traffic.time_ms]), profile.zone)
+        similar_s = profile.similar_s(slot, min_vehicles)
         np.copyto(seconds, similar_s, where=~is_driven)
         np.copyto(typical_s, similar_s, where=profile.vehicles < min_vehicles)
     return DriveTimes(seconds, typical_s, traffic.is_observed, is_driven)

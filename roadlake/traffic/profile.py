@@ -82,6 +82,11 @@ class Profile:
         self.free_flow_kmh = self._filled("free_flow_kmh", free_kmh)
         self.traversals = self._filled("traversals", np.zeros(graph.segment_count, np.int64))
         self.vehicles = self._filled("vehicles", np.zeros(graph.segment_count, np.int32))
+        self._pace = np.array(classes["pace"])
+        self._class_vehicles = np.zeros(len(self._pace), np.int32)
+        np.maximum.at(
+            self._class_vehicles, self._class[self._segments], self.vehicles[self._segments]
+        )
         self._departures: Callable[[int], np.ndarray] = lru_cache(_SLOTS_CACHED)(
             self._departures_in
         )
@@ -98,9 +103,12 @@ class Profile:
         seconds[self._segments] *= self._departures(slot)
         return seconds
 
-    def similar_s(self, slot: int) -> np.ndarray:
-        """The same, as if nobody had driven them."""
-        return self._similar_s * self._rhythm[self._class, slot]
+    def similar_s(self, slot: int, min_vehicles: int) -> np.ndarray:
+        """The same, as if nobody had driven them. A class with fewer vehicles has the map's."""
+        is_known = self._class_vehicles >= min_vehicles
+        return (
+            self._similar_s * np.where(is_known, self._rhythm[:, slot], 1 / self._pace)[self._class]
+        )
 
     def rough_s(self, segments: np.ndarray, slots: np.ndarray | int) -> np.ndarray:
         """Without the segments' own departures from their class, so it reads no file."""
