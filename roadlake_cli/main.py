@@ -10,6 +10,7 @@ from roadlake_cli import (
     maps,
     match,
     project,
+    route,
     running,
     speeds,
     sql,
@@ -32,6 +33,7 @@ for part in (
     match,
     speeds,
     trips,
+    route,
     herd,
     apps,
 ):

@@ -80,9 +80,7 @@ class RoadSpeeds:
 
         With `by`, what `read` gives for the last hour or day that has ended by then.
         """
-        time_ms = period_between(time, None).start if time else self.sets.lake.catalog.now_ms()
-        if not 0 <= time_ms < _YEAR_3000_MS:
-            raise InputError(f"The time {time} is not between the years 1970 and 2999.")
+        time_ms = self.time_ms(time)
         if by is not None:
             last = (periods := self._periods(by, result_set)).last_before(time_ms)
             history = self.sets.history_of(result_set) if result_set else self.sets.serving(last)
@@ -105,6 +103,13 @@ class RoadSpeeds:
         active = self.sets.require_active()
         weeks = self.model(active).profiles
         return Rows([_naming_map(PROFILES, active)], lambda: (labelled(t, active) for t in weeks()))
+
+    def time_ms(self, time: datetime | None) -> int:
+        """Of a time that a user asks about. None is now."""
+        time_ms = period_between(time, None).start if time else self.sets.lake.catalog.now_ms()
+        if not 0 <= time_ms < _YEAR_3000_MS:
+            raise InputError(f"The time {time} is not between the years 1970 and 2999.")
+        return time_ms
 
     def model(self, result_set: ResultSet) -> TrafficModel:
         """The last one is kept, with what it has worked out."""
