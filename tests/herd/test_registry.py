@@ -330,7 +330,8 @@ def test_portos_speeds_lead_back_to_the_fixes_and_late_data_gives_the_next_versi
         columns = ["window_start", "segment", "way_id", "from_node", "distance_m", "geometry"]
         order = [(name, "ascending") for name in columns[:2]]
         expected = project.speeds.read().to_arrow().select(columns).sort_by(order)
-        assert speeds.join(segments, "segment").select(columns).sort_by(order) == expected
+        joined = speeds.join(segments, "segment").select(columns)
+    assert joined.cast(expected.schema).sort_by(order) == expected  # Files have microseconds.
         assert len(pieces) == len(project.matches.read().to_arrow())
         assert sum(len(fixes) for _, fixes in cells) == 31_630
         assert wanted_by(cells[0][0]["businessObjectDataChildren"][0]) in map(
