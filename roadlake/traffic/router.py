@@ -1,7 +1,7 @@
 """Search a road graph for the quickest way, with times that change while the vehicle drives."""
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -82,7 +82,8 @@ class Router:
         """
         times = drive_s, float(top_mps), float(step_s), float(departure_s)
         spots = *starts[:3], *ends
-        segments, start, end, arrival_s = _search(*self._network, *self._scratch, *times, *spots)
+        arguments: tuple[Any, ...] = *self._network, *self._scratch, *times, *spots
+        segments, start, end, arrival_s = _search(*arguments)
         if end == _NONE:
             return None
         return Way(self._graph.originals(segments), start, end, arrival_s - departure_s)
