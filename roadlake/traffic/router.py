@@ -1,15 +1,17 @@
 """Search a road graph for the quickest way, with times that change while the vehicle drives."""
 
-import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from roadlake.maps.graph import RoadGraph
+from roadlake.matching.kernels.compiling import wide
+from roadlake.matching.kernels.heap import HEAP_ENTRY, pop, push
 
 _RIGHT_ANGLE_TURN_S = 4.0
 _NONE = -1
+_MOST_STARTS = 1024
 _WHOLE, _FREE = np.ones(1), np.zeros(1)
 
 
@@ -65,6 +67,8 @@ class Router:
         self._scratch = (
             *(np.full(count, np.inf), np.empty(count), np.zeros(count, bool)),
             *np.empty((2, count + 1), np.int32),
+            # Each turn is queued once at most, and each start twice.
+            np.empty(len(turn_cost_s) + 2 * _MOST_STARTS, HEAP_ENTRY),
         )
 
     def way(
@@ -80,6 +84,8 @@ class Router:
 
         If any segment is faster than `top_mps`, the search is narrower and may miss the best way.
         """
+        if len(starts.segment) > _MOST_STARTS:
+            raise ValueError("too many starts")
         times = drive_s, float(top_mps), float(step_s), float(departure_s)
         spots = *starts[:3], *ends
         arguments: tuple[Any, ...] = *self._network, *self._scratch, *times, *spots
@@ -100,6 +106,7 @@ def _search(
     holds_end: np.ndarray,
     previous: np.ndarray,
     touched: np.ndarray,
+    queue: np.ndarray,
     drive_s: np.ndarray,
     top_mps: float,
     step_s: float,
@@ -118,11 +125,12 @@ def _search(
     goal_s, goal_end, goal_from, arrival_s = np.inf, _NONE, 0, 0.0
     for segment in end_segment:
         holds_end[segment] = True
-    queue = [(start_cost_s[start], np.int64(~start)) for start in range(len(start_segment))]
-    heapq.heapify(queue)
-    touched_count = 0
-    while len(queue) and queue[0][0] < goal_s:
-        here = int(heapq.heappop(queue)[1])
+    for start in range(len(start_segment)):
+        push(queue, start, start_cost_s[start], ~start)
+    queued, touched_count = len(start_segment), 0
+    while queued and queue[0].key < goal_s:
+        here = pop(queue, queued)
+        queued -= 1
         # A start is left like a segment with one turn, which leads into the middle of its own.
         if here < 0:
             spent_s, now_s, behind = start_cost_s[~here], departure_s, start_share[~here]
@@ -155,7 +163,8 @@ def _search(
                     gap_m = end_cm[onto, axis] / 100 - centre_m[axis]
                     squared_m2 += gap_m * gap_m
                 ahead_s = max(np.sqrt(squared_m2) - radius_m, 0.0) / top_mps
-                heapq.heappush(queue, (best_s[onto] + ahead_s, np.int64(onto)))
+                push(queue, queued, best_s[onto] + ahead_s, wide(onto))
+                queued += 1
 
     for index in range(touched_count):
         best_s[touched[index]] = np.inf
