@@ -119,6 +119,7 @@ def reindex(layer: LayerName) -> None:
 
     with roadlake.open() as project:
         _print_landed(layer, reindex(project.layer(layer)))
+        project.tables.follow_at_once()
 
 
 @quarantine.command("list")

@@ -34,7 +34,6 @@ from roadlake.operations.result_topics import erase_from_topics, topics_out_of_r
 from roadlake.project import Project
 from roadlake.roads.changes import forget_vehicles
 from roadlake.roads.stages import STAGES
-from roadlake.tables.published import published_tables
 
 OUT_OF_REACH = [
     "Kafka, until its retention has passed, and whatever else reads it, such as Flink jobs",
@@ -133,8 +132,7 @@ def _carry_out(project: Project, *also: str) -> dict[str, Receipt]:
         erased.rename_sources(tx)
         forget_vehicles(tx, lambda ids: bool(erased.among(ids)))
     with search.trying("Iceberg tables"):  # Before the files that they list are deleted.
-        if published_tables(lake):
-            project.tables.publisher.publish()
+        project.tables.follow_at_once(or_withdraw=True)
     with search.trying("snapshots"):
         search.delete_leftovers(wanted, list(due))
     erase_from_topics(search)

@@ -288,3 +288,5 @@ def _switch(project: Project, lineups: _Lineups) -> None:
         with suppress(RoadlakeError):  # They stay due, and their run says what is wrong.
             view.pipeline.trips.run(Period(oldest))
             view.pipeline.load_trips()
+    with suppress(RoadlakeError):  # `status` says so, and a run tries again.
+        project.tables.follow_at_once()

@@ -73,7 +73,8 @@ def _notices(project: Project, every: list[ResultSets]) -> Iterator[str]:
     avro = {name for name, layer in project.settings.layers.items() if layer.format == "avro"}
     for name, row in published_tables(project.lake).items():
         if row.problem and name not in avro:
-            yield f"The Iceberg table {name} is not published. {row.problem}"
+            state = "behind" if row.document else "not published"
+            yield f"The Iceberg table {name} is {state}. {row.problem}"
     if problems := upkeep_problems(project):
         yield "\n".join(["The last upkeep did all its work but this:", *problems])
     for profile in left_without_layers(project):

@@ -1,6 +1,7 @@
 """Keep each table's Iceberg metadata in step with the catalog."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 from roadlake.base.clock import MINUTE_MS, has_passed
 from roadlake.base.failures import Failures
 from roadlake.base.retry import despite_conflicts
-from roadlake.errors import SettingsError
+from roadlake.errors import RoadlakeError, SettingsError
 from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.files import Lake, awaiting_tables
 from roadlake.tables.listing import digest
@@ -42,8 +43,8 @@ class Publisher:
             marks = {source.name: _mark(tx, source) for source in self.sources}
             return marks != _stored_marks(tx) or bool(tx.execute(awaiting_tables.limit(1)).first())
 
-    def publish(self) -> int:
-        """Returns how many tables got a new version. One that fails keeps its last."""
+    def publish(self, or_withdraw: bool = False) -> int:
+        """Returns how many tables got a new version. One that fails keeps its last, unless told."""
         lake, failures, count = self.lake, Failures(), 0
         with lake.catalog.turn("tables"):
             began_ms = lake.catalog.now_ms()
@@ -53,7 +54,7 @@ class Publisher:
             for name in marks.keys() - failed:
                 self._withdraw(name)
             for source in self.sources:
-                with failures.noting():
+                with failures.noting(), self._noting_failure(source.name, or_withdraw):
                     count += self._publish(source, marks.get(source.name))
                     failed.remove(source.name)
             with lake.catalog.write() as tx:
@@ -62,6 +63,18 @@ class Publisher:
                     set_fact(tx, _FACT, str(began_ms))
         failures.raise_any()
         return count
+
+    @contextmanager
+    def _noting_failure(self, name: str, withdraws: bool) -> Iterator[None]:
+        try:
+            yield
+        except RoadlakeError as error:
+            if withdraws:
+                self._withdraw(name, problem=str(error))
+            else:
+                ours = published.update().filter_by(name=name)
+                self.lake.catalog.change(ours.values(mark="", problem=str(error)))
+            raise
 
     def _publish(self, source: Source, last_mark: str | None) -> bool:
         source.prepare()

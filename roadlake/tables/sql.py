@@ -37,7 +37,8 @@ _LISTS_TABLES = re.compile(r"(?i)\b(show|information_schema|duckdb_(tables|colum
 def answer(lake: Lake, sources: Sequence[Source], query: str, parameters: Any = None) -> Rows:
     """The files are chosen now, and read each time that the rows are."""
     with _database() as database:
-        query = _one_select(database, query)
+        # On a line of its own, so that errors do not quote what is put before it.
+        query = _one_select(database, f"\n{query}")
         chosen = _choose_files(database, lake, sources, query, parameters)
         schema = _relation(database, query, parameters).limit(0).to_arrow_table().schema
 
@@ -73,7 +74,7 @@ def _choose_files(
         try:
             scans = scans_in(database, query, parameters)
         except duckdb.CatalogException as error:
-            if not (missing := re.search(r"Table with name (.+) does not exist", str(error))):
+            if not (missing := re.search(r"Table with name (.+?) does not exist", str(error))):
                 raise
             hint = suggestion(name := missing[1].strip('"'), [each.name for each in sources])
             unknown = InputError(f"The project has no table {name!r}; {hint}")
@@ -94,13 +95,14 @@ def _choose_files(
 def _database() -> Iterator[duckdb.DuckDBPyConnection]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="roadlake-sql-"))
-        database = stack.enter_context(open_duckdb(folder, usable_memory(), usable_cores()))
+        threads = max(2, usable_cores())  # With one, a recursive query never ends.
+        database = stack.enter_context(open_duckdb(folder, usable_memory(), threads))
         database.execute(_SETTINGS)
         try:
             yield database
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             is_service = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
-            message = str(error).replace("EXPLAIN (FORMAT JSON) ", "")
+            message = re.sub(r"(?m)^LINE (\d+):", lambda m: f"LINE {int(m[1]) - 1}:", str(error))
             raise (ServiceError if is_service else InputError)(message) from None
 
 
@@ -108,9 +110,15 @@ def _one_select(database: duckdb.DuckDBPyConnection, query: str) -> str:
     statements = database.extract_statements(query)
     if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
         raise InputError(
-            "Give one query that only reads: SELECT, WITH, FROM, DESCRIBE, SUMMARIZE or SHOW."
+            "Give one query that only reads: SELECT, WITH, FROM, DESCRIBE, SUMMARIZE or SHOW.\n"
+            "A PIVOT must list its values, as in ON highway IN ('primary', 'residential')."
         )
-    return query
+    # Without its semicolons, after which a comment would not be allowed. Places count bytes.
+    text = bytearray(query.encode())
+    for place, _ in duckdb.tokenize(query):
+        if text[place : place + 1] == b";":
+            text[place] = ord(" ")
+    return text.decode()
 
 
 def _relation(

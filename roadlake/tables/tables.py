@@ -51,6 +51,11 @@ class Tables:
 
         return answer(self.lake, self.sources(), query, parameters)
 
+    def follow_at_once(self, or_withdraw: bool = False) -> None:
+        """After a change that should not wait for the next run. The first time is left to that."""
+        if published_tables(self.lake):
+            self.publisher.publish(or_withdraw)
+
     def published(self) -> list[str]:
         rows = published_tables(self.lake).values()
         return [row.name for row in rows if self._is_here(row.name, row.document)]

@@ -99,7 +99,11 @@ class NextVersion:
             ours = parts.update().filter_by(name=self._name)
             for part in (part for part in listing.parts if part.key in listing.files):
                 tx.execute(ours.filter_by(key=part.key).values(mark=mark_of(lake, part)))
-            tx.execute(published.update().filter_by(name=self._name).values(mark=listing.mark))
+            tx.execute(
+                published.update()
+                .filter_by(name=self._name)
+                .values(mark=listing.mark, problem=None)
+            )
         return is_new
 
     def _changes(self) -> Iterator[_Change]:

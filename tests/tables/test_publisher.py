@@ -7,8 +7,11 @@ from pyiceberg.table import StaticTable
 
 from roadlake.archive.rewriting import reindex
 from roadlake.archive.verify import verify
+from roadlake.base.clock import ALWAYS
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.snapshots import take_snapshot
+from roadlake.operations.erasure import erase
+from roadlake.operations.promotion import promote
 from roadlake.operations.status import status
 from roadlake.operations.upkeep import compact_files
 from roadlake.tables.listing import address_of
@@ -104,6 +107,38 @@ def test_a_failure_at_any_write_leaves_readable_tables_with_unbroken_numbers(thr
 
     assert after > 3 and not project.tables.publisher.is_due()
     assert rows(project, "gps") == rows(project, "matched_fixes") == 7 * 22
+
+
+def test_a_table_that_fails_is_told_of_and_an_erasure_withdraws_it(three_days):
+    project = three_days()
+    project.tables.publisher.publish()
+    import_fixes(project, trip("late"))
+
+    def refuse(path):
+        if path.startswith("tables/gps/"):
+            raise ServiceError("no access")
+
+    with before_writes(project, refuse):
+        with pytest.raises(ServiceError):
+            project.tables.publisher.publish()
+        assert "The Iceberg table gps is behind. no access" in status(project)["notices"]
+        assert erase(project, "van-0", ALWAYS)["outcome"] == "unfinished"
+    assert "gps" not in project.tables.published()
+    project.tables.publisher.publish()
+    assert rows(project, "gps") == 4 * 22 and project.tables.problems() == {}
+
+
+def test_a_promotion_takes_the_tables_along(three_days):
+    project = three_days()
+    project.tables.publisher.publish()
+    added = project.maps.add(project.folder / "new.osm")
+    refresh(project)
+
+    promote(project, added, force=True)
+
+    maps = project.sql("SELECT DISTINCT map_id FROM segments JOIN speeds USING (map_id, segment)")
+    assert maps.to_arrow().to_pylist() == [{"map_id": added.id}]
+    assert not project.tables.publisher.is_due()
 
 
 def test_no_vehicle_is_named_in_the_metadata(three_days):

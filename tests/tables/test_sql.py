@@ -117,7 +117,7 @@ def test_it_sees_what_is_not_published_yet_and_snapped_positions_lie_on_their_ro
     ("query", "told"),
     [
         ("FROM speed", "no table 'speed'; .*speeds"),
-        ("SELECT sped FROM gps", '"sped" not found'),
+        ("SELECT sped FROM gps", '"sped" not found.*LINE 1: SELECT sped'),
         ("SELEC 1", "syntax error"),
         ("", "one query"),
         ("FROM gps; FROM gps", "one query"),
@@ -129,6 +129,17 @@ def test_it_sees_what_is_not_published_yet_and_snapped_positions_lie_on_their_ro
 def test_a_wrong_query_is_explained(new_project, query, told):
     with pytest.raises(InputError, match=f"(?is){told}"):
         new_project().sql(query).to_arrow()
+
+
+def test_a_saved_query_with_comments_and_a_recursive_one_on_one_core(three_days, monkeypatch):
+    monkeypatch.setattr("roadlake.tables.sql.usable_cores", lambda: 1)
+    project = three_days()
+    step = "SELECT (SELECT min(timestamp) FROM gps WHERE timestamp > t + INTERVAL 12 HOUR)"
+    first = "SELECT TIMESTAMPTZ '2000-01-01'"
+    days = f"WITH RECURSIVE r(t) AS ({first} UNION ALL {step} FROM r WHERE t IS NOT NULL)"
+
+    assert values(project, f"{days} SELECT count(t) FROM r") == [4]
+    assert values(project, "-- Über;\nSELECT 'äöü;' FROM gps LIMIT 1; -- bye\n/* ; */") == ["äöü;"]
 
 
 def test_which_tables_there_are(new_project):
