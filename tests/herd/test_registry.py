@@ -331,7 +331,7 @@ def test_portos_speeds_lead_back_to_the_fixes_and_late_data_gives_the_next_versi
         order = [(name, "ascending") for name in columns[:2]]
         expected = project.speeds.read().to_arrow().select(columns).sort_by(order)
         joined = speeds.join(segments, "segment").select(columns)
-    assert joined.cast(expected.schema).sort_by(order) == expected  # Files have microseconds.
+        assert joined.cast(expected.schema).sort_by(order) == expected  # Files have microseconds.
         assert len(pieces) == len(project.matches.read().to_arrow())
         assert sum(len(fixes) for _, fixes in cells) == 31_630
         assert wanted_by(cells[0][0]["businessObjectDataChildren"][0]) in map(
