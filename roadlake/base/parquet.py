@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from roadlake.base.conforming import conform_table
+from roadlake.base.far_times import AS_COUNTS, from_counts, with_far_times
 from roadlake.base.stored_columns import stored_schema
 
 #: Small enough for one vehicle or road to be a small part of a sorted file.
@@ -40,9 +41,13 @@ class Among(NamedTuple):
 def write_parquet(table: pa.Table, **options: Any) -> pa.Buffer:
     """In the types of `stored_schema`. `options` are those of Arrow's writer."""
     own, sink = packed_schema(table.schema), pa.BufferOutputStream()
-    stored, rows = _stored_form(own), options.pop("row_group_size", None)
-    with pq.ParquetWriter(sink, stored, **FILE_OPTIONS, **options) as writer:
-        writer.write_table(conform_table(table, stored), rows)
+    try:
+        stored = conform_table(table, _stored_form(own))
+    except pa.ArrowInvalid:
+        stored = with_far_times(table)
+    rows = options.pop("row_group_size", None)
+    with pq.ParquetWriter(sink, stored.schema, **FILE_OPTIONS, **options) as writer:
+        writer.write_table(stored, rows)
         writer.add_key_value_metadata((table.schema.metadata or {}) | {_OWN_SCHEMA: own})
     return sink.getvalue()
 
@@ -81,9 +86,9 @@ def read_parquet(
     if among:
         column, values = paths.index([among.column]), sorted(among.values)
         chosen = [n for n in chosen if _may_hold(groups[n].column(column).statistics, values)]
-    columns = [n for n, path in enumerate(paths) if wanted(path[0])]
+    columns = [n for n, path in enumerate(paths) if wanted(path[0].removesuffix(AS_COUNTS))]
     table = parquet.reader.read_row_groups(chosen, column_indices=columns, use_threads=False)
-    own = own_schema(parquet)
+    table, own = from_counts(table), own_schema(parquet)
     table = conform_table(table, pa.schema(map(own.field, table.column_names), own.metadata))
     firsts = np.cumsum([0, *(group.num_rows for group in groups)])
     numbers = np.concatenate([firsts[:0], *(np.arange(*firsts[n : n + 2]) for n in chosen)])

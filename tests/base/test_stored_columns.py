@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from roadlake.base.fixes import FIXES
 from roadlake.base.parquet import read_parquet, write_parquet
 from roadlake.base.stored_columns import id_of, stored_schema
-from tests.support.every_type import EVERY_TYPE
+from tests.support.every_type import TYPES
 
-_leaves = st.sampled_from([(column.type, column[0].as_py()) for column in EVERY_TYPE.columns])
+_leaves = st.sampled_from([(kind, value) for kind, value, _ in TYPES.values()])
 
 
 def _nested(inner):

@@ -19,6 +19,7 @@ TYPES = {
     "fixed": (pa.binary(2), b"ab", b"ab"),
     "day": (pa.date32(), date(2025, 6, 3), date(2025, 6, 3)),
     "millis": (pa.timestamp("ms", "UTC"), MOMENT, MOMENT),
+    "never": (pa.timestamp("ms", "UTC"), 2**63 - 1, None),
     "local": (pa.timestamp("ms"), MOMENT.replace(tzinfo=None), MOMENT.replace(tzinfo=None)),
     "nanos": (pa.timestamp("ns", "UTC"), MOMENT, 1748935801002000000),
     "clock": (pa.time32("ms"), time(0, 0, 1), 1000),
