@@ -36,6 +36,7 @@ def uses_apache(item):
 def pytest_collection_modifyitems(config, items):
     """One worker does all that needs Apache Kafka, and files that need no server fill the end."""
     with_servers = {item.path for item in items if _SERVERS & {*item.fixturenames}}
+    with_servers.add(needs.REPOSITORY / "tests/test_packaging.py")  # Too long to be the last.
     items.sort(key=lambda item: (not uses_apache(item), item.path not in with_servers))
     for item in items:
         group = "apache" if uses_apache(item) else f"{item.path.parent.name}.{item.path.stem}"
