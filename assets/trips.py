@@ -34,7 +34,7 @@ def trip_assets(profile: VehicleProfile, days: dg.DailyPartitionsDefinition) -> 
             of_profile(kind, profile),
             deps=[of_profile("matched_traces", profile)],
             description=description,
-            group_name=of_profile("fleet", profile),
+            group_name=of_profile("roads", profile),  # A second group would fold the job's graph.
             kinds={"parquet"},
             metadata=columns(TABLES[kind]),
             partitions_def=days,
