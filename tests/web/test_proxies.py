@@ -67,6 +67,7 @@ def test_a_proxy_that_shows_no_sign_of_itself_gets_no_stored_data(project, tmp_p
             "scorpio",
             "metrics",
             "traffic",
+            "route",
             "map",
         }
 
