@@ -52,8 +52,10 @@ STATE_FOLDER = ".roadlake"
 CATALOG_FILE = "catalog.sqlite"
 # Then it is opened anew, for what cannot be seen to change, such as a key in a file.
 _KEPT_S = 300
-_PARTS_OF_A_PROFILE = "matches", "pipeline", "speeds", "loads", "maps", "result_sets", "routes"
-_PARTS_OF_A_FLEET = "trips", "stops", "trip_days"
+_PARTS_OF_A_PROFILE = (
+    *("matches", "pipeline", "speeds", "loads", "maps", "result_sets"),
+    *("routes", "trips", "stops", "trip_days"),
+)
 
 
 class Project:
@@ -98,7 +100,7 @@ class Project:
             return self
         if profile not in self._views:
             lake, view = self.lake, copy.copy(self)
-            for part in (*_PARTS_OF_A_PROFILE, *_PARTS_OF_A_FLEET):
+            for part in _PARTS_OF_A_PROFILE:
                 vars(view).pop(part, None)
             view.lake, view.profile = lake, profile
             self._views |= {self.profile: self, profile: view}

@@ -108,7 +108,7 @@ class Results:
             within(windows.c.start, period), windows.c.measured == windows.c.matched
         )
         with self.lake.catalog.read() as tx:
-            speeds = self.find(tx, "speeds", within(results.c.start, period))
+            speeds = self.find(tx, "speeds", in_period(period))
             starts = set(tx.scalars(measured)) & {s for part in speeds for s in part.starts}
             return speeds, self.find(tx, "pieces", of_windows(starts))
 

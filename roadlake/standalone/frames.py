@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import shapely
 
 from roadlake.archive.tracefiles.files import naming_a_lone_vehicle
-from roadlake.archive.tracefiles.frames import Frame
+from roadlake.archive.tracefiles.frames import TraceFrame
 from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.base.fixes import FIXES
 from roadlake.errors import InputError
@@ -86,7 +86,7 @@ def match_frame(fixes: Any, place: Any, profile: VehicleProfile, **said: Any) ->
     said |= {n: str(said[n]) for n in ("vehicle", "timezone", "crs") if said[n] is not None}
     said["columns"] = {field: str(header) for field, header in said["columns"].items()}
     options = ReadOptions(**said)
-    frame = Frame(fixes)
+    frame = TraceFrame(fixes)
     # Before the map, which takes longer to read than a wrong column takes to find.
     read = naming_a_lone_vehicle(lambda options: _read(frame, options), options, "vehicle")
     usable = read.fixes
@@ -110,7 +110,7 @@ def _path_of(place: Any) -> str:
     return path if "://" in path else str(Path(path).expanduser().absolute())
 
 
-def _read(frame: Frame, options: ReadOptions) -> _Read:
+def _read(frame: TraceFrame, options: ReadOptions) -> _Read:
     tables, reasons, unreadable, first, are_numbers = [FIXES.empty_table()], [], 0, "", False
     for rows in frame.batches(options):
         tables.append(rows.fixes.select(FIXES.names))

@@ -12,7 +12,7 @@ from roadlake.base.clock import MINUTE_MS, system_clock
 from roadlake.base.fixes import UTC_TIME
 from roadlake.base.stored_columns import children_of, iceberg_name, id_of, stored_field
 from roadlake.tables.columns import label_field
-from roadlake.tables.source import Source
+from roadlake.tables.source import TableSource
 
 Document = dict[str, Any]
 
@@ -31,7 +31,7 @@ def time_field(name: str) -> pa.Field:
     return stored_field(pa.field(name, UTC_TIME))
 
 
-def partition_fields(source: Source, spec: int) -> list[Document]:
+def partition_fields(source: TableSource, spec: int) -> list[Document]:
     fields = [(name, label_field(name), "identity") for name in source.label_names]
     if spec == WITH_DAY and source.time_column:
         fields.append((f"{source.time_column}_utc_day", time_field(source.time_column), "day"))
@@ -51,7 +51,7 @@ def snapshot_id(location: str, version: int) -> int:
 
 
 def table_document(
-    source: Source,
+    source: TableSource,
     schema: pa.Schema,
     location: str,
     version: int,

@@ -18,11 +18,11 @@ from roadlake.base.clock import DAY_MS, Period
 from roadlake.errors import SettingsError
 from roadlake.lake.catalog.schema import files
 from roadlake.streams.records import RAW
-from roadlake.tables.source import DataFile, Part, Source
+from roadlake.tables.source import DataFile, Part, TableSource
 
 
 @dataclass
-class LayerSource(Source):
+class LayerSource(TableSource):
     name: str
     layer: Layer
 

@@ -14,7 +14,7 @@ from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.files import Lake, awaiting_tables
 from roadlake.tables.columns import Columns
 from roadlake.tables.schema import parts, published
-from roadlake.tables.source import DataFile, Part, Source
+from roadlake.tables.source import DataFile, Part, TableSource
 
 
 def address_of(lake: Lake, path: str) -> str:
@@ -36,7 +36,7 @@ def digest(lake: Lake, *values: object) -> str:
 
 @dataclass(frozen=True)
 class Listing:
-    source: Source
+    source: TableSource
     mark: str
     parts: list[Part]
     #: The catalog's rows of what is published, if anything is.
@@ -50,7 +50,7 @@ class Listing:
 
     @classmethod
     def read(
-        cls, tx: sa.Connection, source: Source, also: Callable[[Part], bool] = lambda _: False
+        cls, tx: sa.Connection, source: TableSource, also: Callable[[Part], bool] = lambda _: False
     ) -> "Listing":
         lake, ours = source.lake, {"name": source.name}
         mark, found = digest(lake, source.mark(tx)), source.parts(tx)
@@ -92,7 +92,7 @@ def mark_of(lake: Lake, part: Part) -> str:
     return digest(lake, part.mark, part.day)
 
 
-def keep_exact(source: Source, column_id: int) -> None:
+def keep_exact(source: TableSource, column_id: int) -> None:
     with source.lake.catalog.write() as tx:
         known = _exact(tx, source.name)
         set_fact(tx, _exact_fact(source.name), json.dumps(sorted(known | {column_id})))

@@ -23,7 +23,7 @@ from roadlake.tables.iceberg import (
     schema_document,
     time_field,
 )
-from roadlake.tables.source import Part, Source
+from roadlake.tables.source import Part, TableSource
 
 DATA, DELETES = 0, 1
 _ADDED = 1
@@ -70,7 +70,7 @@ def delete_file(address: str, rows: np.ndarray) -> pa.Buffer:
 
 
 def manifest(
-    source: Source, part: Part, content: int, entries: list[Entry], version: int, snapshot: int
+    source: TableSource, part: Part, content: int, entries: list[Entry], version: int, snapshot: int
 ) -> bytes:
     spec = WITHOUT_DAY if part.day is None else WITH_DAY
     fields = partition_fields(source, spec)

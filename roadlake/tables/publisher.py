@@ -14,7 +14,7 @@ from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.lake.files import Lake, awaiting_tables
 from roadlake.tables.listing import digest
 from roadlake.tables.schema import parts, published
-from roadlake.tables.source import Source
+from roadlake.tables.source import TableSource
 from roadlake.tables.versions import (
     NextVersion,
     hint_path,
@@ -33,7 +33,7 @@ _TRIES = 20
 @dataclass(frozen=True)
 class Publisher:
     lake: Lake
-    sources: Sequence[Source]
+    sources: Sequence[TableSource]
 
     def is_due(self, paced: bool = False) -> bool:
         with self.lake.catalog.read() as tx:
@@ -76,7 +76,7 @@ class Publisher:
                 self.lake.catalog.change(ours.values(mark="", problem=str(error)))
             raise
 
-    def _publish(self, source: Source, last_mark: str | None) -> bool:
+    def _publish(self, source: TableSource, last_mark: str | None) -> bool:
         source.prepare()
         with self.lake.catalog.read() as tx:
             if (mark := _mark(tx, source)) == last_mark:
@@ -109,7 +109,7 @@ class Publisher:
             )
 
 
-def _mark(tx: sa.Connection, source: Source) -> str:
+def _mark(tx: sa.Connection, source: TableSource) -> str:
     try:
         return digest(source.lake, source.mark(tx))
     except SettingsError as error:

@@ -21,7 +21,7 @@ from roadlake.roads.segment_files import keep_segments, segment_files
 from roadlake.roads.trips.days import all_versions, file_of, total_version
 from roadlake.roads.trips.tables import TABLES
 from roadlake.settings.choices import VehicleProfile
-from roadlake.tables.source import DataFile, Part, Source
+from roadlake.tables.source import DataFile, Part, TableSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class _OfSet(Part):
 
 
 @dataclass
-class ResultSource(Source):
+class ResultSource(TableSource):
     name: str
     lake: Lake
     kind: str
@@ -74,7 +74,7 @@ class ResultSource(Source):
 
 
 @dataclass
-class SegmentSource(Source):
+class SegmentSource(TableSource):
     name: str
     lake: Lake
     maps_of: Callable[[VehicleProfile], Maps]
@@ -116,7 +116,7 @@ class SegmentSource(Source):
 
 
 @dataclass
-class TripSource(Source):
+class TripSource(TableSource):
     """Its name is `trips` or `stops`."""
 
     name: str
@@ -142,7 +142,7 @@ class TripSource(Source):
         return TABLES[self.name].insert(0, pa.field("window_start", UTC_TIME))
 
 
-def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[Source]:
+def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[TableSource]:
     return [
         SegmentSource("segments", lake, maps_of),
         ResultSource("speeds", lake, "speeds"),

@@ -44,7 +44,7 @@ class Part:
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-class Source(ABC):
+class TableSource(ABC):
     name: str
     lake: Lake
     label_names: tuple[str, ...] = ()

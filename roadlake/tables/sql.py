@@ -19,7 +19,7 @@ from roadlake.errors import InputError, RoadlakeError, ServiceError
 from roadlake.lake.files import Lake
 from roadlake.settings.base import suggestion
 from roadlake.tables.listing import Listing
-from roadlake.tables.source import DataFile, Part, Source
+from roadlake.tables.source import DataFile, Part, TableSource
 from roadlake.tables.time_filters import Scans, may_read, scans_in
 from roadlake.tables.views import empty_table, quoted, replace_with_view
 
@@ -34,7 +34,7 @@ SET enable_geoparquet_conversion = false;
 _LISTS_TABLES = re.compile(r"(?i)\b(show|information_schema|duckdb_(tables|columns))\b")
 
 
-def answer(lake: Lake, sources: Sequence[Source], query: str, parameters: Any = None) -> Rows:
+def answer(lake: Lake, sources: Sequence[TableSource], query: str, parameters: Any = None) -> Rows:
     """The files are chosen now, and read each time that the rows are."""
     with _database() as database:
         # On a line of its own, so that errors do not quote what is put before it.
@@ -57,7 +57,7 @@ def answer(lake: Lake, sources: Sequence[Source], query: str, parameters: Any = 
 def _choose_files(
     database: duckdb.DuckDBPyConnection,
     lake: Lake,
-    sources: Sequence[Source],
+    sources: Sequence[TableSource],
     query: str,
     parameters: Any,
 ) -> list[tuple[Listing, list[tuple[Part, DataFile]]]]:

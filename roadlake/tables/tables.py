@@ -18,7 +18,7 @@ from roadlake.tables.listing import address_of, folder_of
 from roadlake.tables.published import published_tables
 from roadlake.tables.publisher import Publisher
 from roadlake.tables.result_sources import result_sources
-from roadlake.tables.source import Source
+from roadlake.tables.source import TableSource
 from roadlake.tables.versions import metadata_path
 
 
@@ -33,7 +33,7 @@ class Tables:
     def publisher(self) -> Publisher:
         return Publisher(self.lake, self.sources())
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[TableSource]:
         """A layer whose name is taken, in any letter case, has `_layer` added to it."""
         has_results = self.is_matching or profiles_with_results(self.lake)
         results = result_sources(self.lake, self.maps_of) if has_results else []

@@ -7,10 +7,10 @@ import pyarrow as pa
 from roadlake.base.conforming import conform_table
 from roadlake.errors import ConflictError
 from roadlake.tables.listing import Listing, keep_exact
-from roadlake.tables.source import Source
+from roadlake.tables.source import TableSource
 
 
-def widened_listing(source: Source) -> Listing:
+def widened_listing(source: TableSource) -> Listing:
     """If it had to change anything, it raises `ConflictError` to be asked again."""
     with source.lake.catalog.read() as tx:
         listing = Listing.read(tx, source)

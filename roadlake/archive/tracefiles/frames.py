@@ -17,13 +17,13 @@ from roadlake.archive.tracefiles.headers import fields_of
 from roadlake.archive.tracefiles.layout import Layout, layout_of
 from roadlake.archive.tracefiles.options import ReadOptions
 from roadlake.archive.tracefiles.parquet import chunks_of, geoparquet_geometry
-from roadlake.archive.tracefiles.source import Source
+from roadlake.archive.tracefiles.source import TraceSource
 from roadlake.errors import InputError
 
 _LARGE = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-class Frame(Source):
+class TraceFrame(TraceSource):
     def __init__(self, frame: Any) -> None:
         if isinstance(frame, pd.DataFrame):
             self._frame, self._table = frame, _from_pandas(frame)

@@ -14,7 +14,7 @@ from roadlake.archive.tracefiles.trips import points_in
 from roadlake.errors import InputError
 
 
-class Source(ABC):
+class TraceSource(ABC):
     """A fault of the whole table raises `InputError`, possibly after some batches."""
 
     @property

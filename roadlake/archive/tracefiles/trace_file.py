@@ -20,7 +20,7 @@ from roadlake.archive.tracefiles.chunks import MAX_ROW_CHARACTERS, Chunk, FileFa
 from roadlake.archive.tracefiles.formats import PARQUET, StreamFormat, TablesFormat, format_of
 from roadlake.archive.tracefiles.layout import Layout, layout_of
 from roadlake.archive.tracefiles.options import ReadOptions
-from roadlake.archive.tracefiles.source import Source
+from roadlake.archive.tracefiles.source import TraceSource
 from roadlake.archive.tracefiles.trips import holds_trips
 from roadlake.codecs.messages import MAX_MESSAGE_BYTES
 from roadlake.errors import InputError, MissingFileError
@@ -33,7 +33,7 @@ _READ_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class TraceFile(Source):
+class TraceFile(TraceSource):
     #: As the user gave it.
     path: str
     #: Where it is, whatever the working folder.

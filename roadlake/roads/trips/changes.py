@@ -20,7 +20,7 @@ from roadlake.roads.trips.tables import AFTER_MS, BEFORE_MS, QUARTER_MS
 
 
 @dataclass(frozen=True)
-class Changes:
+class DayChanges:
     #: What the day is made from once they are done.
     seen: SeenDay
     counters: dict[int, int]
@@ -44,7 +44,7 @@ class Changes:
         return np.isin(quarters, self.whole + self.expired) | is_theirs
 
 
-def changes_of(sets: ResultSets, day: TripDay, layers: Iterable[str], redo: bool) -> Changes:
+def changes_of(sets: ResultSets, day: TripDay, layers: Iterable[str], redo: bool) -> DayChanges:
     """Quarter-hours whose fixes have expired, or whose layer is gone, keep their spells."""
     period, served = Period(day.start, day.start + DAY_MS), sets.serving_at(day.start)
     around = Period(period.start - DAY_MS, period.end + DAY_MS)
@@ -78,7 +78,7 @@ def changes_of(sets: ResultSets, day: TripDay, layers: Iterable[str], redo: bool
     if redo or day.result_set != served.id:
         whole = reached([day.start], DAY_MS)
     partly = reached(late) - whole
-    return Changes(
+    return DayChanges(
         seen=versions[0] if versions else (served.id, day.start, 0),
         counters=counters,
         whole=sorted(whole - kept - expired),

@@ -27,7 +27,7 @@ from roadlake.roads.result_sets import ResultSets
 from roadlake.roads.results import Results
 from roadlake.roads.schema import window_changes, within
 from roadlake.roads.splitting import of_vehicles_in, parts_of, split_fixes
-from roadlake.roads.trips.changes import Changes, changes_of
+from roadlake.roads.trips.changes import DayChanges, changes_of
 from roadlake.roads.trips.days import TripDays
 from roadlake.roads.trips.spells import PIECE_COLUMNS, find_spells
 from roadlake.roads.trips.storing import Edit, quarters_of
@@ -79,7 +79,7 @@ class TripStage:
         despite_conflicts(attempt)
 
     def _follow(self, redo: bool, day: int) -> None:
-        found: tuple[Changes, pa.Table] | None = None
+        found: tuple[DayChanges, pa.Table] | None = None
 
         def attempt() -> None:
             nonlocal found
@@ -100,7 +100,7 @@ class TripStage:
         despite_conflicts(attempt)
         log.info("Found the trips and stops of %s", day_of(day))
 
-    def _find(self, changes: Changes) -> Iterator[pa.Table]:
+    def _find(self, changes: DayChanges) -> Iterator[pa.Table]:
         for quarters, vehicles in ((changes.whole, None), (changes.partly, changes.vehicles)):
             minutes = {q: changes.minutes.intersection(_minutes_read(q)) for q in quarters}
             quarters = [q for q in quarters if any(q <= m < q + QUARTER_MS for m in minutes[q])]
@@ -147,7 +147,7 @@ class TripStage:
         return counts
 
     def _forget_changes(
-        self, tx: sa.Connection, day: int, old_set: str | None, changes: Changes
+        self, tx: sa.Connection, day: int, old_set: str | None, changes: DayChanges
     ) -> None:
         rows = window_changes.c
         noted = [rows.stage == "trips", within(rows.start, Period(day, day + DAY_MS))]
