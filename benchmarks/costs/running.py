@@ -108,11 +108,12 @@ def running(release, folder, vehicles, tiles=1, keeps_driving=False, **settings)
 
 def _costs(up, folder, minutes, drive=lambda: None):
     size = partial(_bytes_in, folder / "project/.roadlake/dagster")
-    (cpu_s, written), grown, memory = _used(up), size(), []
+    (cpu_s, written), grown, memory, ages = _used(up), size(), [], []
     for second in _seconds(60 * minutes):
         drive()
         if second % 3 == 0:
             memory.append(sum(_of_each(up, lambda process: process.memory_full_info().pss)))
+            ages += _tables_age(folder / "project")
     assert up.process.poll() is None, up.output
     cpu_s, written = _used(up) - (cpu_s, written)
     yield "CPU-s a minute", cpu_s / minutes
@@ -120,6 +121,17 @@ def _costs(up, folder, minutes, drive=lambda: None):
     yield "MB of memory, most", max(memory) / 1e6
     yield "MB written a minute", written / 1e6 / minutes
     yield "MB that Dagster's folder grows an hour", (size() - grown) / 1e6 * 60 / minutes
+    if ages:
+        yield "minutes since the tables were last published, most", max(ages)
+
+
+def _tables_age(project):
+    """From when publishing began, since what came later may be missing. Empty with no tables."""
+    with closing(sqlite3.connect(project / ".roadlake/catalog.sqlite", timeout=60)) as catalog:
+        began = catalog.execute(
+            "SELECT value FROM roadlake_facts WHERE name = 'tables_published_at'"
+        )
+        return [(time.time() - int(ms) / 1000) / 60 for (ms,) in began]
 
 
 def _seconds(count):
