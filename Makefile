@@ -27,3 +27,4 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings

@@ -2,12 +2,13 @@
 
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 
 import dagster as dg
 
 from platform_defs.assets.reporting import columns
 from platform_defs.resources.project import ProjectResource
-from roadlake.base.clock import DAY_MS
+from roadlake.base.clock import DAY_MS, MINUTE_MS, Period, iso_time
 from roadlake.base.failures import each_alone
 from roadlake.operations import publishing
 from roadlake.project import Project
@@ -97,14 +98,17 @@ def _load(project: Project) -> dg.MaterializeResult:
 
 
 def map_metadata(project: Project, day: int | None = None) -> dict[str, Any]:
-    """A link to the cars' speed map and, for a UTC day, a picture of its mean speeds."""
-    link = f"{service_url(project)}/" + ("" if day is None else f"#until={day + DAY_MS}")
+    """A link to the speed map and, for a UTC day, a picture of its mean speeds."""
+    chosen: dict[str, str] = {} if project.profile == "car" else {"profile": project.profile}
     shown: dict[str, Any] = {}
-    if project.profile == "car":
-        shown["speed_map"] = dg.MetadataValue.url(link)
     if day is not None:
-        from roadlake.traffic.timeline import day_picture  # Slow to import.
+        from roadlake.traffic.timeline import day_picture, quarters  # Slow to import.
 
-        picture = f"![Mean speed by quarter-hour]({day_picture(project.result_sets, day)})"
+        driven = quarters(project.result_sets, Period(day, day + DAY_MS))
+        busiest = max(driven, key=lambda quarter: quarter.distance_m, default=None)
+        time = busiest.start + 10 * MINUTE_MS if busiest else day + DAY_MS // 2
+        chosen["time"] = iso_time(min(time, project.lake.catalog.now_ms()))
+        picture = f"![Mean speed by quarter-hour]({day_picture(driven, day)})"
         shown["speeds_of_the_day"] = dg.MetadataValue.md(picture)
-    return shown
+    link = f"{service_url(project)}/#{urlencode(chosen, safe=':')}".removesuffix("#")
+    return {"speed_map": dg.MetadataValue.url(link)} | shown

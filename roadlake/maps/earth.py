@@ -43,3 +43,9 @@ def to_mercator(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """Web Mercator's x and y: from 0 to 1, eastward and southward."""
     north = np.arcsinh(np.tan(np.radians(np.clip(lat, -85.06, 85.06))))
     return np.column_stack([lon / 360 + 0.5, 0.5 - north / (2 * np.pi)])
+
+
+def from_mercator(xy: np.ndarray) -> tuple[float, float]:
+    """The longitude and latitude of one point."""
+    lat_rad = np.arctan(np.sinh((0.5 - xy[1]) * 2 * np.pi))
+    return float(360 * (xy[0] - 0.5)), float(np.degrees(lat_rad))

@@ -89,6 +89,15 @@ def totals_by_window(
     return dict(sorted(totals.items()))
 
 
+def outermost_speeds(tx: sa.Connection, set_id: str, period: Period, is_newest: bool) -> int | None:
+    """The start of the newest or the oldest window that has speeds."""
+    found = sa.select(results.c.start).filter_by(result_set=set_id, kind="speeds")
+    found = found.where(within(results.c.start, period), results.c.totals["rows"].as_float() > 0)
+    return tx.scalar(
+        found.order_by(results.c.start.desc() if is_newest else results.c.start).limit(1)
+    )
+
+
 def tally(tx: sa.Connection, set_id: str, starts: Iterable[int], now_ms: int) -> None:
     """Bring the days of these windows in step. Every change of results calls it, in its commit."""
     for day in {start - start % DAY_MS for start in starts}:

@@ -351,12 +351,6 @@ class ResultSets:
                     oldest.append(first_day_of_interest(tx, each.id, now))
         return min((ms - ms % DAY_MS for ms in oldest if ms is not None), default=None)
 
-    def has_windows_before(self, time: int) -> bool:
-        serving = windows.c.result_set.in_([each.id for each, _ in self.serving()])
-        earlier = windows.select().where(serving, windows.c.start < time)
-        with self.lake.catalog.read() as tx:
-            return tx.execute(earlier.limit(1)).first() is not None
-
     def first_not_due(self, recipe: Recipe) -> int:
         wait_ms = recipe.window_ms + recipe.after_ms + self._lateness_ms
         return self.lake.catalog.now_ms() - wait_ms + 1

@@ -7,16 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from roadlake.errors import RoadlakeError, SettingsError
-from roadlake.web import herd, iceberg, monitoring, ngsi, other_views, route, speed_map, speeds
+from roadlake.web import (
+    herd,
+    iceberg,
+    map_route,
+    map_state,
+    monitoring,
+    ngsi,
+    other_views,
+    pages,
+    route,
+    speed_map,
+    speeds,
+)
 from roadlake.web.access import ServedProject, configured_token, project_token
 from roadlake.web.guard import Guard
 from roadlake.web.refusals import refusal, status_of
 
-_STATIC = Path(__file__).with_name("static")
 # A route that takes uploads sets its own `max_body_size`.
 _BODY_LIMIT_BYTES = 1 << 20
 
@@ -41,12 +51,10 @@ def create_app(folder: Path) -> FastAPI:
     app.state.project = project
     app.add_middleware(Guard, token=configured_token(), own_token=project_token(project.current()))
     app.add_exception_handler(RoadlakeError, _explain)
-    for part in (monitoring, speeds, route, speed_map, other_views, ngsi, herd, iceberg):
+    of_map_page = map_state, speed_map, map_route, other_views
+    for part in (monitoring, speeds, route, ngsi, herd, iceberg, pages, *of_map_page):
         app.include_router(part.router)
-    # The pages that people open. They load nothing from other hosts.
-    app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "map.html"))
-    app.get("/docs", include_in_schema=False)(lambda: FileResponse(_STATIC / "docs.html"))
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.mount("/static", StaticFiles(directory=pages.STATIC))
     return app
 
 

@@ -8,7 +8,7 @@ from roadlake.traffic.forecast import Forecast
 from roadlake.traffic.selection import in_use
 from roadlake.web.vector_tiles import RoadLines, encode_layer
 
-#: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 was never driven.
+#: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 has no speed.
 BAND_LIMITS = (0.75, 0.5, 0.25)
 #: Where a line lies, looking along its points. A road drawn as one shows its slower direction.
 RIGHT, BOTH_AS_ONE, LEFT, ONE_WAY = range(4)
@@ -18,14 +18,18 @@ _MOST_WITH_SIDES = 12_000
 _NAMES_FROM_ZOOM = 13
 
 
+def bands_of(traffic: Forecast, segments: np.ndarray) -> np.ndarray:
+    ratio = traffic.speed_kmh[segments] / traffic.profile.free_flow_kmh[segments]
+    return np.where(traffic.vehicles[segments] > 0, 1 + np.digitize(ratio, BAND_LIMITS), 0)
+
+
 def speed_layer(lines: RoadLines, traffic: Forecast) -> bytes:
     graph = traffic.profile.graph
     along = graph.road_first_segment[lines.road]
     against = graph.segment_opposite[along]
     against = np.where(in_use(graph, traffic.vehicles, against), against, -1)
     segments = np.stack([along, np.where(against < 0, along, against)])
-    ratio = traffic.speed_kmh[segments] / traffic.profile.free_flow_kmh[segments]
-    band = np.where(traffic.vehicles[segments] > 0, 1 + np.digitize(ratio, BAND_LIMITS), 0)
+    band = bands_of(traffic, segments)
     split = (against >= 0) & band.any(axis=0) & (len(along) <= _MOST_WITH_SIDES)
     whole, halves = np.flatnonzero(~split), np.flatnonzero(split)
     line = np.concatenate([whole, halves, halves])

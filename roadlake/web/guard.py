@@ -12,20 +12,21 @@ from roadlake.apps.ngsi.documents import PREFIX
 from roadlake.herd.manifests import REST
 from roadlake.web.access import TOKEN_FILE, is_same_token
 from roadlake.web.address import names_loopback
+from roadlake.web.pages import PAGES, content_policy
 from roadlake.web.proxies import is_forwarded, is_from_another_account
 from roadlake.web.refusals import ICEBERG, refusal
 
 _READS = ("GET", "HEAD")
-_PAGES = ("/", "/docs")
 # What users have stored, as opposed to the speeds that were made from it.
 _RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG)
 _RESPONSE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
-    "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": content_policy(),
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
+    # Or browsers would keep the scripts of an earlier release.
+    "Cache-Control": "no-cache",
 }
 
 
@@ -40,9 +41,8 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
-                # Or browsers would keep the scripts of an earlier release.
-                MutableHeaders(scope=message).setdefault("Cache-Control", "no-cache")
+                for name, value in _RESPONSE_HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
         app = self._refusal(scope) or self._app
@@ -55,7 +55,7 @@ class Guard:
             return refusal(path, 403, "Ask for localhost or 127.0.0.1, or set ROADLAKE_TOKEN.")
         if not self._token and path != "/health" and is_forwarded(scope):
             return refusal(path, 403, "Behind a proxy, the service needs ROADLAKE_TOKEN to be set.")
-        follows_link = headers.get("sec-fetch-dest") == "document" and path in _PAGES
+        follows_link = headers.get("sec-fetch-dest") == "document" and path in PAGES
         if _is_from_another_site(headers) and not (follows_link and method == "GET"):
             return refusal(path, 403, "Other web sites may not use this service.")
         if is_same_token(_given_token(method, headers), self._token or self._own_token):
@@ -68,12 +68,16 @@ class Guard:
 
 
 def _challenge(path: str, token: str) -> Response:
-    reply = refusal(
-        path,
-        401,
+    message = (
         f"Send the header `Authorization: Bearer TOKEN` with {token}. "
-        "In a browser, give it as the password, with any user name.",
+        "In a browser, give it as the password, with any user name."
     )
+    if path in PAGES:
+        message = (
+            f"The token is missing or wrong. When the browser asks, give {token} as the password, "
+            "with any user name. It does not count in the address."
+        )
+    reply = refusal(path, 401, message)
     reply.headers.append("WWW-Authenticate", "Bearer")
     reply.headers.append("WWW-Authenticate", 'Basic realm="roadlake", charset="UTF-8"')
     return reply

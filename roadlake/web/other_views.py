@@ -15,7 +15,8 @@ from roadlake.operations.promotion import pair_to_compare
 from roadlake.roads.base_maps import Maps
 from roadlake.web.access import OpenProject
 from roadlake.web.drawing import change_layer, name_layer
-from roadlake.web.speed_map import Index, Zoom, as_tile, shapes_of
+from roadlake.web.map_inputs import Index, Zoom
+from roadlake.web.speed_map import as_tile, shapes_of
 
 router = APIRouter(prefix="/map", tags=["speed map"])
 

@@ -1,4 +1,4 @@
-"""Errors in the body that the clients of herd, NGSI-LD, Iceberg or else FastAPI can read."""
+"""Errors in the body that a browser, or a client of herd, NGSI-LD, Iceberg or FastAPI, can read."""
 
 import json
 import re
@@ -8,11 +8,13 @@ from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from roadlake.apps.ngsi.documents import PREFIX, AlreadyExistsError, UnsupportedError
 from roadlake.errors import ConflictError, InputError, NotFoundError, RoadlakeError
 from roadlake.herd.manifests import REST
+from roadlake.web.pages import PAGES, refusal_page
 
 ICEBERG = "/iceberg"
 
@@ -51,6 +53,8 @@ def ngsi_problem(status: int, message: str) -> dict[str, Any]:
 def refusal(
     path: str, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
+    if path in PAGES:
+        return HTMLResponse(refusal_page(message), status, headers)
     body: dict[str, Any] = {"detail": message}
     if path.startswith(PREFIX):
         body = ngsi_problem(status, message)

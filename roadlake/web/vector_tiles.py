@@ -5,7 +5,7 @@ tens of thousands of roads.
 """
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,11 @@ import shapely
 from roadlake.maps.earth import to_mercator
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import expand_runs, run_bounds, run_starts, walk
-from roadlake.traffic.selection import in_use
 
 EXTENT = 4096
 _MARGIN = 128
 _TOLERANCE = 2  # A quarter of a pixel.
 _MOST_ROADS = 60_000
-_DRIVEN_BONUS = 0.3  # of a click's reach
 _TILES_CACHED = 128
 _MOVE_TO, _LINE_TO, _LINESTRING = 1, 2, 2
 
@@ -67,26 +65,10 @@ class RoadShapes:
         self._high[self._high[:, 0] - self._low[:, 0] > 0.5] = -1
         self.in_tile = lru_cache(_TILES_CACHED)(self._cut)
 
-    def nearest_segment(
-        self, lon: float, lat: float, reach: float, vehicles: np.ndarray
-    ) -> int | None:
-        """Of a two-way road, the direction that has the place on its right, as it is drawn."""
-        shown = partial(in_use, self.graph, vehicles)
-        (place,) = to_mercator(np.array([lon]), np.array([lat]))
-        near = self._all.take(self._touching(place - reach, place + reach)).among(self.graph, shown)
-        shapes, origin = near._replace(xy=(near.xy - place) / reach).shapes(), shapely.Point(0, 0)
-        apart = shapely.distance(shapes, origin)
-        if not len(apart) or apart.min() > 1:
-            return None
-        # A driven road is drawn wider, and on top.
-        driven = near.among(self.graph, lambda segments: vehicles[segments] > 0)
-        apart -= _DRIVEN_BONUS * np.isin(near.road, driven.road)
-        line = shapes[apart.argmin()]
-        segment = self.graph.road_first_segment[near.road[apart.argmin()]]
-        along = line.project(origin)
-        a, b = line.interpolate(max(along - 0.01, 0)), line.interpolate(along + 0.01)
-        is_left, opposite = a.x * b.y < a.y * b.x, self.graph.segment_opposite[segment]
-        return int(opposite if is_left and opposite >= 0 and shown(opposite) else segment)
+    def around(self, place: np.ndarray, reach: float) -> RoadLines:
+        """The roads that may come that near a place in Mercator, in units of `reach` from it."""
+        near = self._all.take(self._touching(place - reach, place + reach))
+        return near._replace(xy=(near.xy - place) / reach)
 
     def _touching(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.flatnonzero(((self._high >= low) & (self._low <= high)).all(axis=1))

@@ -204,7 +204,7 @@ def test_a_first_profile_does_not_wait_and_exports_are_renewed(new_project):
         assert materialized(results) == {("speed_profiles", None), ("speed_exports", None)}
         (event,) = results[0].get_asset_materialization_events()
         metadata = event.materialization.metadata
-        assert metadata["speed_map"].value.startswith("http://127.0.0.1:8470/#until=")
+        assert metadata["speed_map"].value == f"http://127.0.0.1:8470/#time={TEN:%FT%H}:10:00.000Z"
         assert "data:image/png" in metadata["speeds_of_the_day"].value
         assert sorted(p.name for p in current.iterdir()) == [
             *("about.json", "osrm-speeds.csv", "speeds.csv")

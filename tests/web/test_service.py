@@ -137,11 +137,15 @@ def test_traffic_is_served_in_each_format_and_bad_requests_are_explained(new_pro
         for path in (
             *("/traffic?bbox=1,2,3", "/traffic?time=2025-06-01T08:00", "/traffic?format=xls"),
             *("/traffic?time=9999-12-31T23:59Z", "/map/speeds/99/0/0?time=0", "/map/changes"),
-            *("/map/segments/99?time=0&until=0", "/map/nearest?lon=nan&lat=0&zoom=1"),
+            *(
+                "/map/day?since=0&until=0",
+                "/map/calendar?month=2025-13",
+                "/map/nearest?lon=nan&lat=0&zoom=1",
+            ),
             *("/map/coverage?layer=nope", "/map/changes/a/b/0/0/0", "/static/%2e%2e/app.py"),
         ):
             assert client.get(path).is_client_error, path
-        assert client.get("/map/segments/0?time=0&until=0").is_success
+        assert client.get("/map/road?lon=0&lat=0&time=0&since=0&until=1").is_success
 
 
 def test_metrics_show_the_archive_and_its_lag(new_project, broker):

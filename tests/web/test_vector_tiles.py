@@ -71,9 +71,10 @@ def test_each_direction_has_its_own_colour_and_side_and_click(new_project):
 
         def clicked(north):
             (lon,), (lat,) = streets.roads.lon_lat([(250, north)])
-            segment = client.get(f"/map/nearest?lon={lon}&lat={lat}&zoom=16").json()["segment"]
-            road = f"/map/segments/{segment}?time={time}&until={time}"
-            return None if segment is None else client.get(road).json()
+            click = {"lon": lon, "lat": lat, "zoom": 16, "time": time}
+            day = {"time": time, "since": to_ms(MONDAY), "until": time}
+            spot = client.get("/map/nearest", params=click).json()
+            return spot and client.get("/map/road", params=spot | day).json()
 
         south, north, far = map(clicked, (-4, 4, 100))
 
@@ -82,4 +83,5 @@ def test_each_direction_has_its_own_colour_and_side_and_click(new_project):
     }
     assert drawn == {(RIGHT, 4, 1, 1), (LEFT, 0, 0, 1), (BOTH_AS_ONE, 0, 0, 2)}
     assert south["measured"] == [[to_ms(MONDAY), pytest.approx(10)]]
-    assert (north["segment"], north["vehicles"], far) == (south["opposite"], 0, None)
+    assert (south["spot"]["bearing"], north["spot"]["bearing"]) == (90, 270)
+    assert (north["to_node"], north["vehicles"], far) == (south["from_node"], 0, None)

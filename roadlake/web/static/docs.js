@@ -1,6 +1,7 @@
 // List the routes of the OpenAPI document.
 
-import { element, get } from "./page.js";
+import { element } from "./page.js";
+import { get } from "./service.js";
 
 const { paths } = await get("openapi.json");
 const routes = Object.entries(paths).flatMap(([path, methods]) =>

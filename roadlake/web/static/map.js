@@ -1,100 +1,124 @@
-// Set the map up, switch between its views, and ask the service for news.
+// Draw the whole page from the address and the service's answers, whenever either changes.
 
-import { changesView } from "./changes.js";
-import { coverageView } from "./coverage.js";
-import * as maplibre from "./maplibre/maplibre-gl.mjs";
-import { byId, get, notify, showDetails } from "./page.js";
-import { speedsView } from "./speeds.js";
+import { choose, chosen, dropToken, onChoice } from "./address.js";
+import { ask, onAnswer, takeAsked, tryAgain } from "./answers.js";
+import { showCalendar } from "./calendar.js";
+import { cameraOf } from "./camera.js";
+import { openCanvas } from "./canvas.js";
+import { clockOf } from "./clock.js";
+import { byId, fill } from "./page.js";
+import { showNotes, showPanel, showProfiles, showTabs } from "./panel.js";
+import { setUpSearch, showSearch } from "./search.js";
+import { BACKGROUND, backgroundTiles } from "./styles.js";
+import { showTimebar } from "./timebar.js";
+import { changes } from "./views/changes.js";
+import { coverage } from "./views/coverage.js";
+import { errors } from "./views/errors.js";
+import { route } from "./views/route.js";
+import { speeds } from "./views/speeds.js";
+import { vehicle } from "./views/vehicle.js";
 
+// A view has a `title`, and `draw` gives what it shows: `sources`, `layers`, `bounds`, `notes`,
+// `details`, `overview`, the changes that `close` the details, and what a click does as `pick`.
+const VIEWS = { speeds, route, vehicle, errors, changes, coverage };
 const POLL_MS = 5000;
-const NO_MAP = "The project has no base map. Add one: roadlake map add FILE.osm.pbf";
 
-addEventListener("unhandledrejection", ({ reason }) => notify(reason.message));
+let polls = 0;
+let shown = {};
+let background;
+let isDue = false;
+let canvas;
+let follow;
 
-const wanted = new URLSearchParams(location.hash.slice(1));
-const asking = get("map/state");
-const map = new maplibre.Map({
-  container: "map",
-  style: { version: 8, sources: {}, layers: [] },
-  hash: "at",
-  maxZoom: 19,
-  fadeDuration: 0,
-  dragRotate: false,
-  attributionControl: {
-    compact: false,
-    customAttribution: "Map data, unless generated: © OpenStreetMap contributors",
-  },
+function redraw() {
+  if (isDue || !canvas) return;
+  isDue = true;
+  queueMicrotask(() => {
+    isDue = false;
+    draw();
+  });
+}
+
+function askState() {
+  const query = { profile: chosen.profile ?? "car" };
+  return ask("state", "map/state", query, { version: polls, patience: 20_000 });
+}
+
+function contextOf({ value: project, error }) {
+  const profile = chosen.profile ?? "car";
+  const clock = clockOf(project.timezone ?? "UTC");
+  const time = chosen.time ?? project.latest ?? project.now;
+  return { project, profile, clock, time, day: clock.dayAround(time), isCutOff: Boolean(error) };
+}
+
+function draw() {
+  const name = Object.hasOwn(VIEWS, chosen.view) ? chosen.view : "speeds";
+  const [view, state] = [VIEWS[name], askState()];
+  const project = state.value;
+  const hasTime = Boolean(view.hasTime && project?.map);
+  byId("timebar").hidden = !hasTime;
+  showTabs(VIEWS, name);
+  shown = {};
+  if (project) {
+    const context = contextOf(state);
+    if (hasTime) {
+      const { day, profile } = context;
+      const options = { version: project.version };
+      context.activity = ask(`day ${day.since}`, "map/day", { ...day, profile }, options).value;
+      showTimebar(context);
+      showCalendar(context, { redraw, choose });
+    }
+    shown = project.map || view.needsNoMap ? view.draw(context) : { notes: [project.problem] };
+    showProfiles(context);
+    showSearch(context);
+    follow({ ...shown, leavesRoads: view.leavesRoads }, project);
+    showMap(project);
+  }
+  const answers = takeAsked();
+  const isLoading = answers.some((answer) => answer.isLoading);
+  showPanel(shown, isLoading);
+  showNotes(shown.notes ?? [], answers, canvas.failed);
+  byId("map").ariaBusy = isLoading || !canvas.isIdle();
+}
+
+function showMap(project) {
+  // The browser lets the page reach only the host that the settings named when it was loaded.
+  background ??= JSON.stringify(project.background);
+  if (background !== JSON.stringify(project.background)) return location.reload();
+  const { sources = {}, layers = [] } = shown;
+  if (!project.background) return canvas.show(sources, layers);
+  const behind = { background: backgroundTiles(project.background) };
+  canvas.show({ ...behind, ...sources }, [BACKGROUND, ...layers]);
+}
+
+function poll() {
+  polls += 1;
+  tryAgain();
+  if (!askState().error) canvas.tryAgain();
+  redraw();
+}
+
+async function start() {
+  askState();
+  canvas = await openCanvas({ onPick: (click) => shown.pick?.(click), onChange: redraw });
+  follow = cameraOf(canvas.map);
+  addEventListener("click", ({ target }) => {
+    const changes = target.closest("[data-choose]")?.dataset.choose;
+    if (changes) choose(JSON.parse(changes));
+  });
+  addEventListener("keydown", ({ key }) => {
+    if (key === "Escape" && shown.close && !byId("calendar").open) choose(shown.close);
+  });
+  setUpSearch(redraw);
+  onChoice(redraw);
+  onAnswer(redraw);
+  setInterval(() => document.hidden || poll(), POLL_MS);
+  document.addEventListener("visibilitychange", () => document.hidden || poll());
+  redraw();
+}
+
+dropToken();
+start().catch((error) => {
+  fill(byId("notes"), "The map cannot be drawn. It needs a browser with WebGL turned on.");
+  throw error;
 });
-map.addControl(new maplibre.NavigationControl({ showCompass: false }), "bottom-right");
-map.addControl(new maplibre.ScaleControl(), "bottom-left");
-map.on("dataloading", () => (byId("map").ariaBusy = true));
-map.on("error", ({ error }) => notify(`A part of the map is missing: ${error.message}`));
-const [state] = await Promise.all([asking, map.once("style.load")]);
-
-if (state.map && !wanted.has("at")) {
-  const padding = { top: 30, right: 30, bottom: 140, left: 30 };
-  map.fitBounds(state.bounds, { padding, maxZoom: 16, animate: false });
-}
-const unavailable = { layers: [], show: () => notify(NO_MAP) };
-const views = {
-  speeds: state.map ? speedsView(map, state, wanted) : unavailable,
-  coverage: coverageView(map, state),
-  changes: changesView(map),
-};
-let shown;
-let roadCamera;
-
-function close() {
-  views[shown]?.close?.();
-  showDetails();
-}
-
-async function show(name) {
-  close();
-  notify("");
-  // Tiles of the archive can be far larger than the roads in them.
-  if (shown === "coverage") map.jumpTo(roadCamera);
-  roadCamera = { center: map.getCenter(), zoom: map.getZoom() };
-  shown = name;
-  for (const button of document.querySelectorAll("[data-view]")) {
-    button.ariaPressed = button.dataset.view === name;
-  }
-  for (const part of document.querySelectorAll("[data-in]")) {
-    part.hidden = part.dataset.in !== name || views[name] === unavailable;
-  }
-  showLayers();
-  await views[name].show();
-  showLayers();
-}
-
-function showLayers() {
-  for (const [name, view] of Object.entries(views)) {
-    for (const id of view.layers)
-      map.setLayoutProperty(id, "visibility", name === shown ? "visible" : "none");
-  }
-}
-
-let hasFailed = false;
-async function poll() {
-  try {
-    const newer = await get("map/state");
-    // Segments have other numbers on another map.
-    if (newer.map?.id !== state.map?.id) location.reload();
-    if (hasFailed) notify("");
-    hasFailed = false;
-    views.speeds.update?.(newer, shown === "speeds");
-  } catch (error) {
-    hasFailed = true;
-    notify(error.message);
-  }
-  setTimeout(poll, POLL_MS);
-}
-
-for (const button of document.querySelectorAll("[data-view]")) {
-  button.onclick = () => show(button.dataset.view);
-}
-byId("close").onclick = close;
-map.on("click", (event) => views[shown].click?.(event));
-map.on("idle", () => (byId("map").ariaBusy = false));
-setTimeout(poll, POLL_MS);
-show(Object.hasOwn(views, wanted.get("view")) ? wanted.get("view") : "speeds");

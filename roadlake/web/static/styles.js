@@ -1,18 +1,15 @@
-// How roads are drawn.
+// How roads, places and the background are drawn.
 
-import { ROOT } from "./page.js";
+import { element } from "./page.js";
+import { ROOT } from "./service.js";
 
+export const INK = "#17313b";
 export const QUIET = "#cfd2d1";
-
-// Teal and amber differ on the blue-yellow axis, and from amber on each is darker and wider, so
-// no step rests on telling red from green.
-export const BANDS = [
-  { colour: QUIET, height: 2, label: "Never driven" },
-  { colour: "#3fa7bf", height: 3, label: "Flowing", note: "over 75%" },
-  { colour: "#f5b02e", height: 4, label: "Busy", note: "50–75%" },
-  { colour: "#e4572e", height: 5, label: "Slow", note: "25–50%" },
-  { colour: "#6e0f3c", height: 7, label: "Jammed", note: "under 25%" },
-];
+export const BLUE = "#1668b3";
+export const AMBER = "#f5b02e";
+export const RED = "#e4572e";
+export const WINE = "#6e0f3c";
+export const ROUND = { "line-cap": "round", "line-join": "round" };
 
 export const pick = (property, values) => [
   "match",
@@ -22,6 +19,20 @@ export const pick = (property, values) => [
 ];
 
 export const tiles = (path) => ({ type: "vector", tiles: [ROOT + path], maxzoom: 15 });
+export const feature = (geometry, properties = {}) => ({ type: "Feature", geometry, properties });
+export const point = (coordinates, properties) =>
+  feature({ type: "Point", coordinates }, properties);
+export const collection = (...features) => ({
+  type: "FeatureCollection",
+  features: features.flat().filter(Boolean),
+});
+export const shapes = (data) => ({ type: "geojson", data: data ?? collection() });
+
+export function boundsOf(places) {
+  const ends = (choose) =>
+    [0, 1].map((axis) => places.reduce((end, place) => choose(end, place[axis]), places[0][axis]));
+  return places.length ? [...ends(Math.min), ...ends(Math.max)] : undefined;
+}
 
 export function width(factor) {
   const scaled = (pixels) => ["*", pixels, pick("size", [1, 1.3, 1.7]), factor];
@@ -37,6 +48,38 @@ export function width(factor) {
     scaled(7),
   ];
 }
+
+export const line = (id, colour, pixels, paint = {}) => ({
+  id,
+  type: "line",
+  source: id,
+  layout: ROUND,
+  paint: { "line-color": colour, "line-width": pixels, ...paint },
+});
+
+export const dots = (id, colour, radius, rim = 2) => ({
+  id,
+  type: "circle",
+  source: id,
+  paint: {
+    "circle-color": colour,
+    "circle-radius": radius,
+    "circle-stroke-color": "white",
+    "circle-stroke-width": rim,
+  },
+});
+
+/** Dots with their `label` on them. */
+export const pins = (id, colour) => [
+  dots(id, colour, 10),
+  {
+    id: `${id}-labels`,
+    type: "symbol",
+    source: id,
+    layout: { "text-field": ["get", "label"], "text-font": ["sans-serif"], "text-size": 12 },
+    paint: { "text-color": "white" },
+  },
+];
 
 // With no `glyphs` in the style, MapLibre draws text with the browser's own fonts.
 export const names = (source) => ({
@@ -57,9 +100,38 @@ export const names = (source) => ({
   paint: { "text-color": "#34474f", "text-halo-color": "#f5f4f0", "text-halo-width": 1.5 },
 });
 
+export const speedTiles = ({ profile, time, project }) =>
+  tiles(`map/speeds/{z}/{x}/{y}?${new URLSearchParams({ profile, time, v: project.version })}`);
+
+/** The roads of `speedTiles` in one colour, behind what a view is about. */
+export const plainRoads = (colour = QUIET) => ({
+  id: "plain-roads",
+  type: "line",
+  source: "speeds",
+  "source-layer": "roads",
+  filter: ["!=", ["get", "side"], 2],
+  paint: { "line-color": colour, "line-width": width(0.8) },
+});
+
+export const backgroundTiles = ({ tiles, attribution, max_zoom }) => ({
+  type: "raster",
+  tiles: [tiles],
+  tileSize: 256,
+  maxzoom: max_zoom,
+  // MapLibre takes HTML here.
+  attribution: element("span", {}, attribution).outerHTML,
+});
+
+export const BACKGROUND = {
+  id: "background",
+  type: "raster",
+  source: "background",
+  paint: { "raster-saturation": -0.8, "raster-opacity": 0.6 },
+};
+
 export function arrowImage() {
   const context = new OffscreenCanvas(20, 20).getContext("2d");
-  Object.assign(context, { strokeStyle: "#17313b", lineWidth: 4, lineCap: "round" });
+  Object.assign(context, { strokeStyle: INK, lineWidth: 4, lineCap: "round" });
   context.stroke(new Path2D("M6 3L14 10L6 17"));
   return context.getImageData(0, 0, 20, 20);
 }

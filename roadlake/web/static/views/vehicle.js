@@ -1,0 +1,158 @@
+// A vehicle's day on the map: its raw fixes beside the matched path, its trips and its stops.
+
+import { choose, chosen } from "../address.js";
+import { ask, once } from "../answers.js";
+import { MINUTE } from "../clock.js";
+import { heading, hint } from "../parts.js";
+import { vehicleRow } from "../search.js";
+import {
+  AMBER,
+  BLUE,
+  boundsOf,
+  collection,
+  dots,
+  feature,
+  INK,
+  line,
+  names,
+  pins,
+  plainRoads,
+  point,
+  RED,
+  shapes,
+  speedTiles,
+} from "../styles.js";
+import { describeDay, describeEvent, describeFix, eventsOf } from "./vehicle_panel.js";
+
+const NOTHING = { event: null, fix: null };
+const LAYERS = [
+  plainRoads(),
+  line("event", AMBER, 12),
+  line("paths", BLUE, 3),
+  { ...line("snaps", INK, 1), minzoom: 16 },
+  dots("matched", INK, ["interpolate", ["linear"], ["zoom"], 12, 0.6, 17, 3], 0),
+  dots("unmatched", RED, 4, 1),
+  names("speeds"),
+  ...pins("stops", INK),
+  dots("marked", AMBER, 7),
+];
+
+const drawn = once(({ fixes, paths, stops }) => {
+  const raw = fixes.lon.map((lon, index) => [lon, fixes.lat[index]]);
+  const isMatched = (_, index) => !fixes.reason[index];
+  const snaps = raw.map((place, index) => [
+    place,
+    [fixes.snapped_lon[index], fixes.snapped_lat[index]],
+  ]);
+  const many = (type, coordinates) => feature({ type, coordinates });
+  return {
+    raw,
+    matched: many("MultiPoint", raw.filter(isMatched)),
+    unmatched: many(
+      "MultiPoint",
+      raw.filter((_, index) => fixes.reason[index]),
+    ),
+    snaps: many(
+      "MultiLineString",
+      snaps.filter(([, [lon]]) => lon !== null),
+    ),
+    paths: many(
+      "MultiLineString",
+      paths.map((path) => path.coordinates),
+    ),
+    stops: collection(stops.map(({ lon, lat }, index) => point([lon, lat], { label: index + 1 }))),
+  };
+});
+
+export const vehicle = {
+  title: "Vehicle",
+  hasTime: true,
+  leavesRoads: true,
+  draw(context) {
+    const { project, profile, day, clock, time } = context;
+    const version = JSON.stringify([project.version, project.archived]);
+    const plain = {
+      sources: { speeds: speedTiles(context) },
+      layers: [plainRoads(), names("speeds")],
+    };
+    if (!chosen.vehicle) return { ...plain, ...someVehicles(context, version) };
+
+    const subject = `vehicle ${profile} ${day.since} ${chosen.vehicle}`;
+    const found = ask(
+      subject,
+      "map/vehicles/day",
+      { ...day, profile },
+      { text: chosen.vehicle, version },
+    ).value;
+    const close = chosen.event || chosen.fix ? NOTHING : { vehicle: null };
+    if (!found) return { ...plain, close, overview: heading(chosen.vehicle) };
+
+    const { raw, ...data } = drawn(found);
+    const event = eventsOf(found).find(({ start }) => start === chosen.event);
+    const fix = found.fixes.time.indexOf(chosen.fix);
+    const places = event ? placesOf(event, found) : [];
+    const marked = raw[fix < 0 ? nearestIn(found.fixes.time, time) : fix];
+    data.event = feature({ type: "LineString", coordinates: places.length > 1 ? places : [] });
+    data.marked = collection(marked && point(marked));
+    const sources = Object.fromEntries(
+      Object.entries(data).map(([id, each]) => [id, shapes(each)]),
+    );
+    const isEmpty = !raw.length && !found.paths.length && !eventsOf(found).length;
+    return {
+      sources: { ...plain.sources, ...sources },
+      layers: LAYERS,
+      bounds: boundsOf(fix < 0 ? places : [marked]) ?? found.bounds ?? project.bounds,
+      notes: [
+        isEmpty &&
+          `Nothing is known of this vehicle on ${clock.date(time)}. Search for it to see when it was last seen.`,
+      ],
+      details: fix < 0 ? event && describeEvent(event, clock) : describeFix(found, fix, clock),
+      close,
+      overview: isEmpty ? heading(chosen.vehicle) : describeDay(found, context),
+      pick({ nearest }) {
+        const stop = found.stops[nearest(found.stops.map(({ lon, lat }) => [lon, lat]))];
+        choose({
+          event: stop?.start ?? null,
+          fix: stop ? null : (found.fixes.time[nearest(raw)] ?? null),
+        });
+      },
+    };
+  },
+};
+
+function someVehicles({ project, profile, day, clock }, version) {
+  const some = ask(`some ${profile}`, "map/vehicles", { profile }, { text: "", version }).value;
+  return {
+    bounds: project.bounds,
+    notes: [some?.length === 0 && "No vehicle has been seen yet."],
+    overview: [
+      heading("Where was it?"),
+      hint("Search for a vehicle's id", some?.length ? ", or choose one of these." : "."),
+      some?.map((each) => vehicleRow(each, profile, day, clock)),
+    ],
+  };
+}
+
+/** A stop's place, or the way of a trip: by its fixes or, once those have expired, its paths. */
+function placesOf(event, { fixes, paths }) {
+  if (event.number) return [[event.lon, event.lat]];
+  const places = fixes.time.flatMap((ms, index) =>
+    ms >= event.start && ms <= event.end && !fixes.reason[index]
+      ? [[fixes.snapped_lon[index], fixes.snapped_lat[index]]]
+      : [],
+  );
+  const overlapping = paths.filter((path) => path.end > event.start && path.start < event.end);
+  const between = places.length ? places : overlapping.flatMap((path) => path.coordinates);
+  return between.length
+    ? between
+    : [
+        [event.start_lon, event.start_lat],
+        [event.end_lon, event.end_lat],
+      ];
+}
+
+/** The index of the fix that says where the vehicle was at that time, or -1. */
+function nearestIn(times, time) {
+  const index = times.findLastIndex((ms) => ms <= time);
+  return time - times[index] < 5 * MINUTE ? index : -1;
+}

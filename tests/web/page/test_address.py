@@ -1,0 +1,67 @@
+"""The address holds all that was chosen, and the page always leads back to the roads."""
+
+from datetime import timedelta
+
+from playwright.sync_api import expect
+
+from roadlake.operations import promotion
+from tests.support.map_edits import copy_of
+from tests.support.projects import refresh
+from tests.support.service import served
+from tests.support.streets import MONDAY, Streets
+
+
+def test_a_link_back_and_another_map_keep_the_time_the_road_and_the_view(new_project, visit):
+    streets = Streets(project := new_project())
+    streets.drive(1, MONDAY + timedelta(hours=6, minutes=25), 8)
+    streets.drive(0, MONDAY + timedelta(hours=12), 55).measure()
+    with served(project) as client:
+        view = visit(client.base_url).settle()
+        assert view.slide(8.5 / (24 - 5 / 60)) == "08:30"
+        expect(view.click_on("jammed")).to_contain_text("eastbound, way 28 km/hObserved for 08:30")
+        view.press("Other direction")
+        expect(view.details).to_contain_text("westbound")
+        view.press("Coverage")
+        expect(view.overview).to_contain_text("Records in")
+
+        view.settle().page.reload()
+        expect(view.overview).to_contain_text("Records in")
+        view.page.go_back()
+        expect(view.details).to_contain_text("westbound")
+        view.page.go_back()
+        expect(view.details).to_contain_text("eastbound")
+
+        linked = visit(view.settle().page.url).settle()
+        assert linked.chosen == view.chosen
+        assert linked.details.inner_text() == view.details.inner_text()
+
+        other = copy_of(project.folder / "streets.osm", project.folder / "new.osm", renumber=True)
+        added = project.maps.add(other)
+        refresh(project)
+        promotion.promote(project, added, force=True)
+        linked.look_for_news()
+        expect(linked.details).not_to_contain_text("way 28")
+        expect(linked.details).to_contain_text("8 km/hObserved for 08:30")
+        assert linked.details.get_by_role("heading").inner_text() == "B"
+
+
+def test_the_roads_come_into_sight_with_the_first_map_and_from_any_address(new_project, visit):
+    with served(project := new_project()) as client:
+        view = visit(client.base_url)
+        expect(view.notes).to_contain_text("roadlake map add")
+        view.press("Coverage")
+        expect(view.notes).to_contain_text("holds no records yet")
+        view.press("Speeds").press("Zoom in").settle()
+
+        Streets(project)
+        expect(view.notes).to_contain_text("No speeds yet")  # By itself.
+        view.wait_for("grey")
+        home = view.settle().chosen["at"]
+
+        for lost in ("at=0.64/0/0", "at=14/41.15/-8.61", "at=x&time=9&road=1&view=constructor"):
+            view.page.goto("about:blank")
+            view.page.goto(f"{client.base_url}/#{lost}")
+            assert view.settle().chosen["at"] == home
+        view.page.goto(f"{client.base_url}/#at=14/41.15/-8.61")
+        assert len(view.settle().places("grey")) < 20
+        assert view.press("Show all roads").settle().chosen["at"] == home
