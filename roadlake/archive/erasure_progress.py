@@ -59,6 +59,12 @@ def finished_erasures(tx: sa.Connection) -> set[str]:
     return set(tx.scalars(sa.select(erasures.c.id).where(erasures.c.cleared_at.is_not(None))))
 
 
+def erasure_state(tx: sa.Connection) -> tuple[int, ...]:
+    """It changes when an erasure begins and when it ends, so that nothing is kept across one."""
+    found = sa.select(sa.func.count(), sa.func.sum(erasures.c.cleared_at)).select_from(erasures)
+    return tuple(int(number or 0) for number in tx.execute(found).one())
+
+
 def due_erasures(tx: sa.Connection) -> set[str]:
     """The unfinished ones, and those that a run from before them may still have undone."""
     is_recent = erasures.c.cleared_at < erasures.c.asked_at + _STRAGGLERS_MS

@@ -1,7 +1,7 @@
 """A layer's fixes by the minute, whatever its codec and index."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -57,14 +57,38 @@ def read_fixes(
     among = None if vehicles is None else Among("vehicle_id", vehicles)
     # Only then are a file's rows the fixes themselves.
     in_file = among if settings.holds_single_fixes else None
-    read = partial(read_table, layer.lake, columns=layer.codec.fix_columns, among=in_file)
+    for fixes in fixes_in(layer, rows_by_path, profile, in_file):
+        is_ours = np.isin(fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS, wanted)
+        yield fixes.filter(is_ours & is_among(fixes, among) if among else is_ours)
+
+
+def newest_files(layer: Layer, most_files: int, most_fixes: int) -> dict[str, int]:
+    """The paths of those with the newest fixes, each with its rows. One may pass `most_fixes`."""
+    hours = sa.select(*files.c["path", "rows"], coverage.c.fixes)
+    hours = hours.join_from(coverage, files, files.c.id == coverage.c.file_id)
+    hours = hours.where(coverage.c.layer == layer.name).limit(most_files)
+    found, count = {}, 0
+    newest_first = coverage.c.hour.desc(), coverage.c.minutes.desc(), files.c.id
+    for row in layer.readable_rows(hours.order_by(*newest_first)):
+        if count < most_fixes:
+            found[row.path], count = row.rows, count + row.fixes
+    return found
+
+
+def fixes_in(
+    layer: Layer,
+    rows_by_path: Mapping[str, int],
+    profile: VehicleProfile | None,
+    among: Among | None = None,
+) -> Iterator[pa.Table]:
+    """A table for each of these files. `among` chooses their records."""
+    settings = layer.settings
+    read = partial(read_table, layer.lake, columns=layer.codec.fix_columns, among=among)
     for table in in_parallel(read, rows_by_path, lambda path: _FIX_BYTES * rows_by_path[path]):
         fixes = layer.codec.fixes(table)
         if profile and settings.fields.profile:
             fixes = fixes.filter(pc.equal(profiles_of(fixes, settings.default_profile), profile))
-        fixes = fixes.select(FIXES.names)
-        is_ours = np.isin(fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS, wanted)
-        yield fixes.filter(is_ours & is_among(fixes, among) if among else is_ours)
+        yield fixes.select(FIXES.names)
 
 
 def cells_with_fixes(tx: sa.Connection, layer: str, period: Period) -> list[tuple[int, str]]:

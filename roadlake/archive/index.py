@@ -121,7 +121,7 @@ class Index:
             column: int(value) if isinstance(value, bool) else value
             for (_, column), value in zip(self.columns(), key, strict=True)
         }
-        return entry | {"cell_tile": self._cell_tile(entry.get("tile"))}
+        return entry | {"cell_tile": self.cell_tile(entry.get("tile"))}
 
     def label(self, attribute: IndexAttribute, stored: Any) -> Any:
         """A value from the catalog as people read it."""
@@ -131,7 +131,7 @@ class Index:
             return tiling_of(attribute).label(stored)
         return bool(stored) if attribute.type == "bool" else stored
 
-    def _cell_tile(self, tile: int | None) -> str:
+    def cell_tile(self, tile: int | None) -> str:
         if self.tile is None:
             return WHOLE_WORLD
         if tile is None:

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 _VERSION_KEY = b"roadlake.graph.version"
 _CHECKSUM_KEY = b"roadlake.graph.crc32"
 _PROFILE_KEY = b"roadlake.graph.profile"
+_SPARSE_IDS = 20
 
 Derived = TypeVar("Derived")
 
@@ -110,6 +111,11 @@ class RoadGraph:
     @property
     def turn_is_legal(self) -> np.ndarray:
         return (self.turn_rule == OPEN) & (self.segment_rule[self.turn_segment] <= COPY)
+
+    @property
+    def has_osm_ids(self) -> bool:
+        """Those of an extract are few among billions. Generated maps and lines count from 1."""
+        return bool(self.point_node.max() > _SPARSE_IDS * len(self.point_node))
 
     def originals(self, segments: np.ndarray) -> np.ndarray:
         """The same segments, with each copy replaced by what it is a copy of."""

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from roadlake.archive.erasure_progress import erasure_state
 from roadlake.base.clock import ALWAYS, DAY_MS, Period, has_passed
+from roadlake.base.paced import paced
 from roadlake.base.parquet import Among
 from roadlake.lake.catalog.database import set_fact
 from roadlake.project import Project
@@ -53,6 +55,15 @@ def map_errors(
         return found
 
     return find_map_errors(project.maps.graph(active.map_id), pieces(), traversals, min_vehicles)
+
+
+def kept_map_errors(project: Project) -> tuple[pa.Table, bool]:
+    """For those who ask often: the report, and whether it lacks the newest matches."""
+    active = project.result_sets.require_active()
+    days = project.result_sets.days(active, ALWAYS, project.settings.traffic.history_days)
+    with project.lake.catalog.read() as tx:
+        key = _FACT, project, active.id, erasure_state(tx)
+    return paced(key, [day.changes for day in days], lambda: map_errors(project))
 
 
 def publish(project: Project) -> pa.Table:

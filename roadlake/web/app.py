@@ -11,7 +11,20 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from roadlake.errors import RoadlakeError, SettingsError
-from roadlake.web import herd, iceberg, monitoring, ngsi, other_views, route, speed_map, speeds
+from roadlake.web import (
+    changes,
+    coverage,
+    herd,
+    iceberg,
+    map_errors,
+    monitoring,
+    ngsi,
+    route,
+    search,
+    speed_map,
+    speeds,
+    vehicles,
+)
 from roadlake.web.access import ServedProject, configured_token, project_token
 from roadlake.web.guard import Guard
 from roadlake.web.refusals import refusal, status_of
@@ -41,7 +54,8 @@ def create_app(folder: Path) -> FastAPI:
     app.state.project = project
     app.add_middleware(Guard, token=configured_token(), own_token=project_token(project.current()))
     app.add_exception_handler(RoadlakeError, _explain)
-    for part in (monitoring, speeds, route, speed_map, other_views, ngsi, herd, iceberg):
+    of_map_page = speed_map, search, vehicles, map_errors, coverage, changes
+    for part in (monitoring, speeds, route, *of_map_page, ngsi, herd, iceberg):
         app.include_router(part.router)
     # The pages that people open. They load nothing from other hosts.
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "map.html"))

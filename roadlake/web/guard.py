@@ -18,7 +18,7 @@ from roadlake.web.refusals import ICEBERG, refusal
 _READS = ("GET", "HEAD")
 _PAGES = ("/", "/docs")
 # What users have stored, as opposed to the speeds that were made from it.
-_RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG)
+_RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG, "/map/vehicles")
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",

@@ -136,7 +136,7 @@ def test_traffic_is_served_in_each_format_and_bad_requests_are_explained(new_pro
 
         for path in (
             *("/traffic?bbox=1,2,3", "/traffic?time=2025-06-01T08:00", "/traffic?format=xls"),
-            *("/traffic?time=9999-12-31T23:59Z", "/map/speeds/99/0/0?time=0", "/map/changes"),
+            *("/traffic?time=9999-12-31T23:59Z", "/map/speeds/99/0/0?time=0"),
             *("/map/segments/99?time=0&until=0", "/map/nearest?lon=nan&lat=0&zoom=1"),
             *("/map/coverage?layer=nope", "/map/changes/a/b/0/0/0", "/static/%2e%2e/app.py"),
         ):

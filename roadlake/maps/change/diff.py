@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 UNCHANGED, CHANGED, ABSENT = 0, 1, 2
 
-_UNMOVED_M = 0.3
+UNMOVED_M = 0.3
 # Smaller overlaps come from junctions that are drawn a little apart.
 _LEAST_SHARE = 0.02
 
@@ -67,6 +67,12 @@ class MapDiff:
         unchanged, changed, added = (self._new_side.metres / 1000).round(2).tolist()
         removed = round(float(self._old_side.metres[ABSENT]) / 1000, 2)
         return {"unchanged": unchanged, "changed": changed, "added": added, "removed": removed}
+
+    def samples_of_new(self, road: int) -> Samples:
+        """Where a new road lies on the old map, unless all its segments have twins."""
+        samples = next(each for each in self._new_side.samples if road in each.road)
+        is_its = samples.road == road
+        return Samples(*(column[is_its] for column in samples))
 
     @cached_property
     def crosswalk(self) -> pa.Table:
@@ -144,7 +150,7 @@ def _compare(
 
 def _is_alike(ours: RoadGraph, other: RoadGraph, samples: Samples) -> np.ndarray:
     road, other_road = samples.road, samples.other_road
-    alike = samples.apart_m <= _UNMOVED_M
+    alike = samples.apart_m <= UNMOVED_M
     alike &= ours.road_restricted[road] == other.road_restricted[other_road]
     alike &= ours.road_tunnel[road] == other.road_tunnel[other_road]
     for backward in (False, True):

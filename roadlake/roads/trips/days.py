@@ -4,7 +4,7 @@ A profile has one such list, which follows whichever result sets serve. A trip n
 it can lead from one map's days into another's, and outlives the set that gave its distance.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ from roadlake.base.parquet import Among
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake
 from roadlake.roads.followers import Follower
-from roadlake.roads.result_files import ResultFile, read_rows
+from roadlake.roads.result_files import ResultFile, read_rows, times_of
 from roadlake.roads.schema import owner_of_trips, trip_days, within
 from roadlake.roads.trips.tables import RULES_VERSION, TABLES
 from roadlake.roads.trips.zones import ZonesFile
@@ -95,6 +95,16 @@ class TripDays:
     def within(self, period: Period = ALWAYS) -> list[TripDay]:
         with self.lake.catalog.read() as tx:
             return self.find(tx, within(trip_days.c.start, period))
+
+    def overlapping(self, kind: str, period: Period, vehicle: str | None) -> Iterator[pa.Table]:
+        """The trips or the stops that overlap this time, whole, by the day of their start."""
+
+        def read(day: TripDay) -> pa.Table:
+            rows = self.read(day, kind, None if vehicle is None else [vehicle])
+            starts, ends = times_of(rows, "start"), times_of(rows, "end")
+            return rows.filter((starts < period.end) & (ends > period.start))
+
+        return filter(len, map(read, self.reaching(period)))
 
     def reaching(self, period: Period) -> list[TripDay]:
         """Those with a trip or stop that may overlap this time."""

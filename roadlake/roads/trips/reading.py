@@ -53,12 +53,5 @@ class Stops:
         self, start: datetime | None = None, end: datetime | None = None, vehicle: str | None = None
     ) -> Rows:
         """Those that overlap this time, whole: by the UTC day of their start, vehicle and time."""
-        days = self.days.reaching(period := period_between(start, end))
-
-        def tables() -> Iterator[pa.Table]:
-            for day in days:
-                stops = self.days.read(day, "stops", None if vehicle is None else [vehicle])
-                starts, ends = times_of(stops, "start"), times_of(stops, "end")
-                yield stops.filter((starts < period.end) & (ends > period.start))
-
-        return Rows([STOPS], lambda: filter(len, tables()))
+        period = period_between(start, end)
+        return Rows([STOPS], lambda: self.days.overlapping("stops", period, vehicle))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from roadlake.base.names import Names
 from roadlake.errors import InputError
 from roadlake.maps.runs import run_starts
 from roadlake.settings.base import suggestion
@@ -35,6 +36,14 @@ class Zones:
                 zones = self._at(rows[f"{prefix}lon"].to_numpy(), rows[f"{prefix}lat"].to_numpy())
                 rows = rows.set_column(rows.column_names.index(name), name, zones)
         return rows
+
+    def find(self, text: str, most: int) -> list[tuple[str, "shapely.Geometry"]]:
+        """By name: those that fit best, and of these the largest."""
+        if self.names is None or self.tree is None:
+            return []
+        found, misfits = Names(self.names).find(text)
+        best = found[np.lexsort((-found, misfits))[:most]]
+        return list(zip(self.names.take(best).to_pylist(), self.tree.geometries[best], strict=True))
 
     def _at(self, lon: np.ndarray, lat: np.ndarray) -> pa.Array:
         """Of several, the smallest."""

@@ -1,0 +1,62 @@
+"""What the routes behind the map page share: typed text comes in, and JSON goes out."""
+
+from typing import Annotated, Any
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import shapely
+from fastapi import Depends, Header, Response
+
+from roadlake.errors import InputError
+
+#: Of each kind of thing that a search finds.
+MOST_FOUND = 8
+_LONGEST_TEXT = 1000
+
+
+def _text(
+    roadlake_text: Annotated[str, Header(description="Percent-encoded UTF-8.")] = "",
+) -> str:
+    """It is no part of the address, since proxies write addresses into their logs."""
+    try:
+        text = unquote_to_bytes(roadlake_text.encode("latin-1")).decode()
+    except UnicodeError:
+        raise InputError("The header Roadlake-Text must be percent-encoded UTF-8.") from None
+    if len(text) > _LONGEST_TEXT:
+        raise InputError(f"The text is longer than {_LONGEST_TEXT:,} characters.")
+    return text
+
+
+Text = Annotated[str, Depends(_text)]
+
+
+def as_json(content: Any, may_be_stored: bool = True) -> Response:
+    """Shapes become GeoJSON, and an Arrow table a list of rows. Times become milliseconds."""
+    headers = {} if may_be_stored else {"Cache-Control": "no-store"}
+    return Response(msgspec.json.encode(content, enc_hook=_plain), 200, headers, "application/json")
+
+
+def feature(geometry: shapely.Geometry, properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def rows_of(table: pa.Table) -> list[dict[str, Any]]:
+    return pa.table(list(map(_in_ms, table.columns)), table.column_names).to_pylist()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, shapely.Geometry):
+        return msgspec.Raw(shapely.to_geojson(value))
+    if isinstance(value, pa.Table):
+        return rows_of(value)
+    if isinstance(value, pa.ChunkedArray):  # NumPy is far quicker. Its NaN becomes null again.
+        return _in_ms(value).to_numpy().tolist()
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    raise NotImplementedError
+
+
+def _in_ms(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column

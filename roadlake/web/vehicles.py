@@ -1,0 +1,62 @@
+"""Routes behind the map page's view of one vehicle. The guard treats them as the archive."""
+
+from functools import lru_cache
+from typing import Annotated
+
+import shapely
+from fastapi import APIRouter, Query, Response
+
+from roadlake.archive.layer import Layer
+from roadlake.base.clock import Period
+from roadlake.project import Project
+from roadlake.roads.vehicle_day import REASONS, VehicleDays
+from roadlake.roads.vehicle_search import VehicleSearch
+from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile
+from roadlake.web.access import OpenProject
+from roadlake.web.answers import MOST_FOUND, Text, as_json, rows_of
+
+router = APIRouter(prefix="/map/vehicles", tags=["speed map"])
+
+Time = Annotated[int, Query(gt=-(10**14), lt=10**14, description="Milliseconds since 1970.")]
+
+
+@router.get("")
+def vehicles(project: OpenProject, text: Text, profile: VehicleProfile = "car") -> Response:
+    """The vehicles whose id holds the text, best first, and when each was last seen.
+
+    It misses a vehicle that no run has followed yet, or that never sent two fixes in a row,
+    unless it is among about a million of a layer's newest fixes.
+    """
+    found = _search_of(project.of_profile(profile)).find(text, MOST_FOUND)
+    return as_json(found, may_be_stored=False)
+
+
+@router.get("/day")
+def vehicle_day(
+    project: OpenProject, text: Text, since: Time, until: Time, profile: VehicleProfile = "car"
+) -> Response:
+    """The trips, stops, fixes and matched paths of the vehicle whose id is the text."""
+    view = project.of_profile(profile)
+    days = VehicleDays(view.result_sets, view.maps, view.trip_days, _layers_of(view))
+    day = days.read(text, Period(since, until))
+    paths = rows_of(day.paths)
+    for path in paths:
+        path["coordinates"] = shapely.get_coordinates(shapely.from_wkb(path.pop("geometry")))
+    content = {
+        "trips": day.trips.drop_columns(["vehicle_id", "profile"]),
+        "stops": day.stops.drop_columns(["vehicle_id", "profile"]),
+        "fixes": dict(zip(day.fixes.column_names, day.fixes.columns, strict=True)),
+        "reasons": REASONS,
+        "paths": paths,
+        "bounds": day.bounds,
+    }
+    return as_json(content, may_be_stored=False)
+
+
+@lru_cache(len(VEHICLE_PROFILES))
+def _search_of(view: Project) -> VehicleSearch:
+    return VehicleSearch(view.trip_days, _layers_of(view))
+
+
+def _layers_of(view: Project) -> list[Layer]:
+    return list(map(view.layer, view.settings.matched_layers(view.profile)))
