@@ -65,7 +65,7 @@ def build(folder):
 
 def questions(last_day):
     """Each has its name, route, text and parameters, and a test that its answer is not empty."""
-    vehicle = driven(1, 5)["vehicle_id"][0].as_py()
+    vehicle = driven(50, 5)["vehicle_id"][0].as_py()
 
     def day(start):
         return {"since": start, "until": start + DAY_MS}

@@ -5,6 +5,7 @@ does not depend on the length of history, then shares that count out among finer
 """
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from roadlake.archive.layer import Layer
 from roadlake.archive.reading import find_files, totals_by_tile
 from roadlake.archive.schema import index_entries
 from roadlake.archive.totals import totals
+from roadlake.base.failures import FILE_ERRORS
 from roadlake.base.paced import paced
 from roadlake.base.parallel import in_parallel
 from roadlake.base.tiles import Tiling
@@ -68,14 +70,16 @@ def whereabouts(layer: Layer) -> Whereabouts:
     coarse: dict[int, Any] = totals_by_tile(layer, _MOST_TILES) if attribute else {1: total}
     finest, fine = Tiling(indexed.scheme, _FINEST_LEVEL), Counter[int]()
     is_estimate, everything = False, sum(each["records"] for each in coarse.values())
-    if everything and indexed.level < finest.level and min(coarse) >> 2 * indexed.level:
+    were_too_many = min(coarse, default=0) < 4**indexed.level
+    if everything and indexed.level < finest.level and not were_too_many:
         for tile in sorted(coarse, key=lambda tile: -coarse[tile]["records"])[:_MOST_REFINED]:
             records, found = coarse[tile]["records"], _files_of(layer, tile)
             sample = _sample(found, records / everything)
-            if shares := _shares(layer, sample, finest, tile, indexed.level):
-                fine.update({part: share * records for part, share in shares.items()})
-                is_estimate |= len(sample) < len(found)
-                del coarse[tile]
+            with suppress(*FILE_ERRORS):  # The tile then stays whole, and `verify` names the file.
+                if shares := _shares(layer, sample, finest, tile, indexed.level):
+                    fine.update({part: share * records for part, share in shares.items()})
+                    is_estimate |= len(sample) < len(found)
+                    del coarse[tile]
     tiles = {tile: {"records": max(1, round(n))} for tile, n in _fewer(fine).items()}
     described = [
         {"tile": str(indexed.label(tile)), "bounds": indexed.bounds(tile)} | sums

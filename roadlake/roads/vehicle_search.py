@@ -44,20 +44,15 @@ class VehicleSearch:
         with self._lock:
             self._follow_spells()
             self._follow_archive()
-            seen = pa.concat_tables([self._in_spells, *self._in_archive.values()])
-        part = pc.utf8_lower(text.strip()).as_py()
-        seen = _newest([seen.filter(pc.match_substring(pc.utf8_lower(seen["vehicle_id"]), part))])
-        ids, lower = seen["vehicle_id"], pc.utf8_lower(seen["vehicle_id"])
-        fits = pc.equal(ids, text), pc.equal(lower, part), pc.starts_with(lower, part)
-        keys = [(name, "descending") for name in ("fit", "last")] + [("vehicle_id", "ascending")]
-        seen = seen.append_column("fit", [np.sum([each.to_numpy() for each in fits], axis=0)])
+            sources = self._in_spells, _newest(list(self._in_archive.values()))
+        # An erasure takes a while, and may be interrupted.
         with self._days.lake.catalog.read() as tx:
             erased = Erased.stored(tx)
-        # An erasure takes a while, and may be interrupted.
-        best = seen.take(pc.select_k_unstable(seen, most + len(erased.erasures), keys))
+        count = most + len(erased.erasures)
+        best = _best(_newest([_best(seen, text, count) for seen in sources]), text, count)
         hits = erased.in_matches(best["vehicle_id"], best["last"], best["last"])
         is_erased = np.any([np.zeros(len(best), bool), *hits.values()], axis=0)
-        return best.filter(~is_erased).select(_SEEN.names)[:most]
+        return best.filter(~is_erased)[:most]
 
     def _follow_spells(self) -> None:
         with self._days.lake.catalog.read() as tx:
@@ -100,6 +95,16 @@ class VehicleSearch:
             for path, fixes in zip(new, fixes_in(layer, new, self._days.profile), strict=True):
                 current[path] = _seen_in(fixes.select(["vehicle_id", "timestamp"]))
         self._in_archive = current
+
+
+def _best(seen: pa.Table, text: str, count: int) -> pa.Table:
+    lower, part = pc.utf8_lower(seen["vehicle_id"]), pc.utf8_lower(text.strip()).as_py()
+    has_part = pc.match_substring(lower, part)
+    seen, lower = seen.filter(has_part), lower.filter(has_part)
+    fits = pc.equal(seen["vehicle_id"], text), pc.equal(lower, part), pc.starts_with(lower, part)
+    ranked = seen.append_column("fit", [np.sum([each.to_numpy() for each in fits], axis=0)])
+    keys = [("fit", "descending"), ("last", "descending"), ("vehicle_id", "ascending")]
+    return seen.take(pc.select_k_unstable(ranked, count, keys)) if len(seen) else seen
 
 
 def _seen_in(ids_and_times: pa.Table) -> pa.Table:

@@ -113,6 +113,14 @@ def test_tiles_are_coarser_where_they_would_be_too_many(new_project):
     assert records(_MOST_REFINED=1) == {tile(2.0): 3, tile(2.1): 1, "8/130/81": 1}
 
 
+def test_a_damaged_file_leaves_its_own_tile_coarse(new_project):
+    add(project := new_project(), {2.0: 3, 3.5: 1})
+    next(project.folder.glob("lake/archive/gps/*/8-130-81/*.parquet")).write_bytes(b"damaged")
+
+    with served(project) as client:
+        assert coverage(client)["records"] == {tile(2.0): 3, "8/130/81": 1}
+
+
 def test_it_follows_records_that_are_in_no_cell_yet_and_erasures(streamed, monkeypatch):
     project, send = streamed()
     with served(project) as client:

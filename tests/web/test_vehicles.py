@@ -22,7 +22,7 @@ from tests.support.gtfs import gtfs_feed, position
 from tests.support.lookups import DAY, ask, day_of, ids_of
 from tests.support.map_edits import copy_of
 from tests.support.nginx import behind_nginx
-from tests.support.projects import LAST_WEEK, import_file, import_fixes, refresh
+from tests.support.projects import LAST_WEEK, import_file, import_fixes
 from tests.support.roads import Roads, drive
 from tests.support.service import served
 
@@ -36,6 +36,12 @@ def errand(vehicle="van", at_s=NOON_S, north_m=4):
     """A kilometre, a stop of ten minutes, and another kilometre: 161 fixes."""
     waypoints = (0, 100, north_m), (100, 1100, north_m), (700, 1100, north_m), (800, 2100, north_m)
     return ROADS.fixes(np.add(drive(*waypoints), [at_s, 0, 0]), vehicle)
+
+
+def refresh(project):
+    for view in project.by_profile():
+        view.pipeline.catch_up()
+        view.pipeline.trips.run()
 
 
 def is_empty(day):
