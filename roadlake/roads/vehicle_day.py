@@ -46,6 +46,8 @@ REASONS = {
     "too_late": "It arrived after the other fixes of its time had expired, so it is not matched.",
 }
 
+# From the fixes on both sides of it.
+_STRAY_DEGREES = 0.1
 _PATHS = pa.schema([("start", UTC_TIME), ("end", UTC_TIME), ("geometry", pa.binary())])
 _MATCHED = pa.schema([FIXES.field("timestamp"), *SNAPPED, MATCHED_FIXES.field("reason")])
 _PIECE_COLUMNS = ["window_start", "vehicle_id", "start", "end", "segments", "entry_m", "exit_m"]
@@ -63,16 +65,14 @@ class VehicleDay(NamedTuple):
 
     @property
     def bounds(self) -> list[float] | None:
-        """Around where the vehicle was, and not where a faulty fix puts it."""
-        is_faulty = is_in(self.fixes["reason"], pa.array(["no_position", "jump"]))
-        tables = self.fixes.filter(~is_faulty), self.stops
-        places = [np.column_stack([table["lon"], table["lat"]]) for table in tables]
-        places.append(shapely.get_coordinates(shapely.from_wkb(self.paths["geometry"])))
-        if not any(map(len, places)):  # Trips outlive fixes and paths.
-            ends = (self.trips.select([f"{e}_lon", f"{e}_lat"]) for e in ("start", "end"))
-            places = [np.column_stack(table.columns) for table in ends]
-        found = np.vstack(places)
-        found = found[(np.abs(found) <= [180, 90]).all(axis=1) & found.any(axis=1)]
+        """Around where the vehicle was, and not where a stray fix puts it."""
+        fixes = np.column_stack([self.fixes["lon"], self.fixes["lat"]])
+        fixes = fixes[(np.abs(fixes) <= [180, 90]).all(axis=1) & fixes.any(axis=1)]
+        is_near = np.abs(np.diff(fixes, axis=0)).max(axis=1) < _STRAY_DEGREES
+        if is_near.any():
+            fixes = fixes[np.r_[is_near, False] | np.r_[False, is_near]]
+        paths = shapely.get_coordinates(shapely.from_wkb(self.paths["geometry"]))
+        found = np.vstack([fixes, paths, np.column_stack([self.stops["lon"], self.stops["lat"]])])
         return [*found.min(axis=0).tolist(), *found.max(axis=0).tolist()] if len(found) else None
 
 

@@ -101,7 +101,7 @@ def test_a_day_has_the_trips_the_stop_and_each_fix_beside_its_match(filled, each
     assert [first["matched_m"], stop["duration_s"]] == pytest.approx([1000, 600], rel=0.1)
     line = np.vstack([path["coordinates"] for path in day["paths"]])
     assert line[[0, -1], 0] == pytest.approx(near["snapped_lon"].iloc[[0, -1]], abs=1e-5)
-    assert day["bounds"][::2] == pytest.approx([near["lon"].min(), fixes["lon"].iloc[-1]])
+    assert day["bounds"][::2] == pytest.approx([near["lon"].min(), near["lon"].max()])
 
 
 def test_a_trip_across_midnight_is_in_both_days_and_a_fix_in_one(filled):
@@ -130,7 +130,7 @@ def test_fixes_show_before_there_is_a_map_or_a_run(new_project):
         assert day_of(client, "van")["fixes"]["reason"] == [None, None, "waiting", *[None] * 159]
 
 
-def test_paths_outlive_the_fixes_and_trips_outlive_the_paths(filled, clock):
+def test_paths_and_trips_outlive_the_fixes_until_their_own_ttl(filled, clock):
     project = filled(errand(), layers={"gps": {"ttl": "2 days"}}, matching={"ttl": "3 days"})
     with served(project) as client:
         whole = day_of(client, "van")
@@ -138,11 +138,11 @@ def test_paths_outlive_the_fixes_and_trips_outlive_the_paths(filled, clock):
         expire(project.layer("gps"))
         day = day_of(client, "van")
         assert (day["fixes"]["time"], day["paths"]) == ([], whole["paths"])
+        assert (day["trips"], ids_of(client)) == (whole["trips"], ["van"])
+        assert day["bounds"] == pytest.approx(whole["bounds"], abs=1e-3)
 
         assert expire_matches(project)
-        day = day_of(client, "van")
-        assert (day["paths"], day["trips"], ids_of(client)) == ([], whole["trips"], ["van"])
-        assert day["bounds"] == pytest.approx(whole["bounds"], abs=1e-3)
+        assert ids_of(client) == [] and is_empty(day_of(client, "van"))
 
         import_fixes(project, ROADS.fixes([(NOON_S + 7, 170, 4)]))
         assert day_of(client, "van")["fixes"]["reason"] == ["too_late"]
@@ -202,7 +202,7 @@ def test_a_bus_is_found_in_feeds_that_repeat_its_position(new_project):
 
 @pytest.mark.usefixtures("only_matched_are_searched")
 def test_ids_are_text_and_the_best_fit_comes_before_the_newest(filled):
-    odd = ["a/b?c=1&d#e", "50% + 'x' \"y\"", "<img src=x>", "Ünï 車 🚌", ".*", "007", "x\\y;z,(w)"]
+    odd = ["a/b?c=1&d#e", "50% + 'x' \"y\" z", "<img src=x>", "Ünï 車 🚌", ".*", "007", "x\\y;z,(w)"]
     vans = ["van", "VAN", "van 1", "a van", *(f"the van {n}" for n in range(6))]
     newer = (errand(id, NOON_S + 86_400 * n)[:9] for n, id in enumerate(vans))
     with served(filled(*(errand(id, -400 * 86_400)[:9] for id in odd), *newer)) as client:
