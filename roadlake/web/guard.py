@@ -18,7 +18,7 @@ from roadlake.web.refusals import ICEBERG, refusal
 
 _READS = ("GET", "HEAD")
 # What users have stored, as opposed to the speeds that were made from it.
-_RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG)
+_RAW_DATA = (REST, PREFIX, jars.ROUTE, ICEBERG, "/map/vehicles")
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": content_policy(),
     "Cross-Origin-Resource-Policy": "same-origin",

@@ -28,7 +28,9 @@ export function ask(subject, path, query, { text, version, patience = 120_000 } 
   answers.set(subject, answer);
   asked.add(answer);
   const question = JSON.stringify([path, query, text]);
-  const isOld = version !== answer.version || (answer.error?.mayPass && answer.round !== round);
+  // The service works costly answers out anew only now and then, and says so.
+  const isUnfinished = answer.error?.mayPass || answer.value?.is_stale;
+  const isOld = version !== answer.version || (isUnfinished && answer.round !== round);
   if (question !== answer.question) {
     answer.request?.abort();
     Object.assign(answer, { question, error: undefined, isLoading: true });

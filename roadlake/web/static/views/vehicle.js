@@ -40,6 +40,7 @@ const LAYERS = [
 const drawn = once(({ fixes, paths, stops }) => {
   const raw = fixes.lon.map((lon, index) => [lon, fixes.lat[index]]);
   const isMatched = (_, index) => !fixes.reason[index];
+  const isUnmatched = ([lon, lat], index) => fixes.reason[index] && (lon || lat);
   const snaps = raw.map((place, index) => [
     place,
     [fixes.snapped_lon[index], fixes.snapped_lat[index]],
@@ -48,10 +49,7 @@ const drawn = once(({ fixes, paths, stops }) => {
   return {
     raw,
     matched: many("MultiPoint", raw.filter(isMatched)),
-    unmatched: many(
-      "MultiPoint",
-      raw.filter((_, index) => fixes.reason[index]),
-    ),
+    unmatched: many("MultiPoint", raw.filter(isUnmatched)),
     snaps: many(
       "MultiLineString",
       snaps.filter(([, [lon]]) => lon !== null),
@@ -91,7 +89,8 @@ export const vehicle = {
     const event = eventsOf(found).find(({ start }) => start === chosen.event);
     const fix = found.fixes.time.indexOf(chosen.fix);
     const places = event ? placesOf(event, found) : [];
-    const marked = raw[fix < 0 ? nearestIn(found.fixes.time, time) : fix];
+    const place = raw[fix < 0 ? nearestIn(found.fixes.time, time) : fix];
+    const marked = place?.some(Boolean) && place;
     data.event = feature({ type: "LineString", coordinates: places.length > 1 ? places : [] });
     data.marked = collection(marked && point(marked));
     const sources = Object.fromEntries(
@@ -101,7 +100,7 @@ export const vehicle = {
     return {
       sources: { ...plain.sources, ...sources },
       layers: LAYERS,
-      bounds: boundsOf(fix < 0 ? places : [marked]) ?? found.bounds ?? project.bounds,
+      bounds: boundsOf(fix >= 0 && marked ? [marked] : places) ?? found.bounds ?? project.bounds,
       notes: [
         isEmpty &&
           `Nothing is known of this vehicle on ${clock.date(time)}. Search for it to see when it was last seen.`,

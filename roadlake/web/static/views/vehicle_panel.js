@@ -5,7 +5,7 @@ import { once } from "../answers.js";
 import { element } from "../page.js";
 import { facts, heading, hint, legend, row } from "../parts.js";
 import { AMBER, BLUE, INK, RED } from "../styles.js";
-import { capital, count, distance, duration, number } from "../words.js";
+import { capital, count, distance, duration } from "../words.js";
 
 const METRES_A_DEGREE = 111_320;
 
@@ -99,6 +99,6 @@ export function describeFix({ fixes, reasons }, index, clock) {
         ? `Not matched. ${reasons[fix.reason] ?? capital(fix.reason)}`
         : `Matched, ${distance(metres)} from where it lies.`,
     ),
-    facts({ Longitude: number(fix.lon, 6), Latitude: number(fix.lat, 6), Reason: fix.reason }),
+    facts({ Longitude: fix.lon?.toFixed(6), Latitude: fix.lat?.toFixed(6), Reason: fix.reason }),
   ];
 }
