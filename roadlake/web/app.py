@@ -10,25 +10,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
 from roadlake.errors import RoadlakeError, SettingsError
-from roadlake.web import (
-    changes,
-    coverage,
-    herd,
-    iceberg,
-    map_errors,
-    map_route,
-    map_state,
-    monitoring,
-    ngsi,
-    pages,
-    route,
-    search,
-    speed_map,
-    speeds,
-    vehicles,
-)
+from roadlake.web import herd, iceberg, monitoring, ngsi, pages, route, speeds
 from roadlake.web.access import ServedProject, configured_token, project_token
 from roadlake.web.guard import Guard
+from roadlake.web.map_page import router as map_page
 from roadlake.web.refusals import refusal, status_of
 
 # A route that takes uploads sets its own `max_body_size`.
@@ -55,8 +40,7 @@ def create_app(folder: Path) -> FastAPI:
     app.state.project = project
     app.add_middleware(Guard, token=configured_token(), own_token=project_token(project.current()))
     app.add_exception_handler(RoadlakeError, _explain)
-    of_map_page = map_state, speed_map, map_route, search, vehicles, map_errors, changes, coverage
-    for part in (monitoring, speeds, route, ngsi, herd, iceberg, pages, *of_map_page):
+    for part in (monitoring, speeds, route, ngsi, herd, iceberg, pages, map_page):
         app.include_router(part.router)
     app.mount("/static", StaticFiles(directory=pages.STATIC))
     return app

@@ -21,7 +21,7 @@ from roadlake.matching.matcher import match_windows
 from roadlake.matching.paths import piece_geometries, piece_nodes
 from roadlake.roads.speeds import describe_speeds, measure_speeds
 from roadlake.settings.matching import MatchingSettings
-from roadlake.web.drawing import BAND_LIMITS
+from roadlake.web.map_page.drawing import BAND_LIMITS
 
 _ROAD = ["way_id", "from_node", "to_node"]
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from roadlake.base.clock import to_ms
 from roadlake.maps.runs import run_bounds
-from roadlake.web.drawing import BOTH_AS_ONE, LEFT, RIGHT
-from roadlake.web.vector_tiles import EXTENT, RoadLines, RoadShapes, encode_layer
+from roadlake.web.map_page.drawing import BOTH_AS_ONE, LEFT, RIGHT
+from roadlake.web.map_page.vector_tiles import EXTENT, RoadLines, RoadShapes, encode_layer
 from tests.support.roads import Roads
 from tests.support.service import served
 from tests.support.streets import MONDAY, Streets

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Response
 from roadlake.operations.place_search import find_places
 from roadlake.settings.choices import VehicleProfile
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import MOST_FOUND, Text, as_json
+from roadlake.web.map_page.answers import MOST_FOUND, Text, as_json
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 
 @router.get("/search")

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Response
 from roadlake.operations.map_errors import kept_map_errors
 from roadlake.settings.choices import VehicleProfile
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import as_json, feature, rows_of
+from roadlake.web.map_page.answers import as_json, feature, rows_of
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 
 @router.get("/errors")

@@ -5,9 +5,9 @@ from typing import Any
 from fastapi import APIRouter
 
 from roadlake.base.clock import MINUTE_MS, to_datetime
-from roadlake.web.map_inputs import LocalDay, OfProfile, Time
+from roadlake.web.map_page.inputs import LocalDay, OfProfile, Time
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 _STEP_MS = 30 * MINUTE_MS
 

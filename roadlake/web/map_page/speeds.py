@@ -17,12 +17,12 @@ from roadlake.traffic.selection import in_use
 from roadlake.traffic.stored import profile_id
 from roadlake.traffic.timeline import segment_quarters
 from roadlake.traffic.week import SLOT_MS, slots_of
-from roadlake.web.drawing import bands_of, name_layer, speed_layer
-from roadlake.web.map_inputs import LAST_MS, Index, Lat, LocalDay, Lon, OfProfile, Time, Zoom
-from roadlake.web.picking import Spot, segment_at, spot_under
-from roadlake.web.vector_tiles import RoadShapes
+from roadlake.web.map_page.drawing import bands_of, name_layer, speed_layer
+from roadlake.web.map_page.inputs import LAST_MS, Index, Lat, LocalDay, Lon, OfProfile, Time, Zoom
+from roadlake.web.map_page.picking import Spot, segment_at, spot_under
+from roadlake.web.map_page.vector_tiles import RoadShapes
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 # A page asks for many tiles at once, and they all need the same things worked out.
 _working = threading.Lock()

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from roadlake.maps.earth import EQUATOR_RADIUS_M, from_mercator, to_mercator
-from roadlake.web.vector_tiles import RoadShapes
+from roadlake.web.map_page.vector_tiles import RoadShapes
 
 IsWanted = Callable[[np.ndarray], np.ndarray]
 

@@ -13,9 +13,9 @@ from roadlake.roads.vehicle_day import REASONS, VehicleDays
 from roadlake.roads.vehicle_search import VehicleSearch
 from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import MOST_FOUND, Text, as_json, rows_of
+from roadlake.web.map_page.answers import MOST_FOUND, Text, as_json, rows_of
 
-router = APIRouter(prefix="/map/vehicles", tags=["speed map"])
+router = APIRouter(prefix="/vehicles")
 
 Time = Annotated[int, Query(gt=-(10**14), lt=10**14, description="Milliseconds since 1970.")]
 

@@ -5,9 +5,9 @@ from fastapi import APIRouter, Response
 
 from roadlake.archive.whereabouts import kept_whereabouts
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import as_json, feature
+from roadlake.web.map_page.answers import as_json, feature
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 
 @router.get("/coverage")

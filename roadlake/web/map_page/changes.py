@@ -12,12 +12,12 @@ from roadlake.operations.promotion import pair_to_compare
 from roadlake.roads.base_maps import Maps
 from roadlake.settings.choices import VehicleProfile
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import as_json
-from roadlake.web.drawing import change_layer, name_layer
-from roadlake.web.map_inputs import Index, Zoom
-from roadlake.web.speed_map import as_tile, shapes_of
+from roadlake.web.map_page.answers import as_json
+from roadlake.web.map_page.drawing import change_layer, name_layer
+from roadlake.web.map_page.inputs import Index, Zoom
+from roadlake.web.map_page.speeds import as_tile, shapes_of
 
-router = APIRouter(prefix="/map/changes", tags=["speed map"])
+router = APIRouter(prefix="/changes")
 
 _CLICK_PIXELS, _TILE_PIXELS = 12, 512
 _comparing = threading.Lock()

@@ -6,7 +6,7 @@ import shapely
 from roadlake.maps.graph import RoadGraph
 from roadlake.traffic.forecast import Forecast
 from roadlake.traffic.selection import in_use
-from roadlake.web.vector_tiles import RoadLines, encode_layer
+from roadlake.web.map_page.vector_tiles import RoadLines, encode_layer
 
 #: Shares of free flow. Band 1 is above the first, band 4 below the last, and 0 has no speed.
 BAND_LIMITS = (0.75, 0.5, 0.25)

@@ -18,10 +18,10 @@ from roadlake.roads.trips.days import total_version
 from roadlake.roads.unmatched import unmatched_problem
 from roadlake.traffic import timeline
 from roadlake.traffic.stored import profile_id
-from roadlake.web.map_inputs import LocalDay, OfProfile
-from roadlake.web.speed_map import model_at
+from roadlake.web.map_page.inputs import LocalDay, OfProfile
+from roadlake.web.map_page.speeds import model_at
 
-router = APIRouter(prefix="/map", tags=["speed map"])
+router = APIRouter()
 
 
 @router.get("/state")

@@ -1,0 +1,1 @@
+"""The routes that the map page calls. They can change between releases."""
