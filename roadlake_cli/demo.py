@@ -1,7 +1,7 @@
 """`roadlake demo`: a project, an embedded broker and a simulated fleet."""
 
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,17 +15,10 @@ from roadlake_cli.running import keep_running, run_once
 from roadlake_cli.terminal import note, print_table
 
 if TYPE_CHECKING:
-    from roadlake.maps.graph import RoadGraph
     from roadlake.project import Project
-    from roadlake.simulation.fleet import Fleet
 
 commands = typer.Typer()
 
-_HISTORY = timedelta(hours=1)
-_TRIAL = timedelta(minutes=20)
-_VEHICLES = 80
-# The map shows a jam below a quarter of free flow, which an hour of rush puts at 17 km/h.
-_JAM_KMH = 3
 _MARKER = ".demo"
 _SETTINGS = """\
 # Written by `roadlake demo`, which starts this project afresh each time.
@@ -35,7 +28,9 @@ layers:
     topic: gps
     index: [time:timewindow:3600000, tile:xyz:13]
     flush: 15 s
+  buses: {{topic: buses, profile: bus, flush: 30 s}}
 matching: {{window: 1 min, lateness: 10 s}}
+zones: {zones}
 """
 
 
@@ -71,56 +66,62 @@ def demo(
 
 
 def _write_settings(folder: Path, kafka: str) -> None:
-    (folder / "roadlake.yaml").write_text(_SETTINGS.format(kafka=kafka))
+    from roadlake.simulation.scenario import ZONES_FILE
+
+    (folder / "roadlake.yaml").write_text(_SETTINGS.format(kafka=kafka, zones=ZONES_FILE))
 
 
 def _empty(folder: Path) -> None:
     """Only of what the demo makes: people may have saved their own files beside it."""
     for name in ("lake", ".roadlake", "exports"):
         shutil.rmtree(folder / name, ignore_errors=True)
-    (folder / "speeds.gpkg").unlink(missing_ok=True)
+    for name in ("speeds.gpkg", "speeds_bus.gpkg"):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _play(project: "Project", map_file: Path | None, once: bool, port: int | None) -> None:
     from roadlake.codecs.gps_messages import to_records
+    from roadlake.simulation.scenario import BUSES, VANS, make_scenario
     from roadlake.simulation.town import write_town
     from roadlake.streams.writer import Writer
 
     if map_file is None:
         write_town(map_file := project.folder / "generated-town.osm.pbf")
         note("The town is generated. For real roads: roadlake demo --map FILE.osm.pbf")
-    graph = project.maps.graph(project.maps.add(map_file).id)
-    fleet = jammed_fleet(graph, datetime.now(UTC))
-    writer = Writer(project.kafka, "gps")
-    note(f"{_VEHICLES} simulated vans have driven for an hour, and report every 5 s.")
+    scenario = make_scenario(map_file, project.folder, datetime.now(UTC))
+    project.maps.add(scenario.outdated_map or map_file)
+    fleets = {
+        Writer(project.kafka, "gps"): scenario.vans,
+        Writer(project.kafka, "buses"): scenario.buses,
+    }
+    note(f"{VANS} simulated vans and {BUSES} buses have driven for an hour, and report every 5 s.")
+    if scenario.outdated_map:
+        note("Their map has a few errors put into it, for the fleet to find.")
     has_shown_speeds = False
 
     def drive() -> None:
+        for writer, fleet in fleets.items():
+            writer.send(to_records(fleet.advance(datetime.now(UTC)).fixes))
+
+    def show_first_speeds() -> None:
+        _print_busiest_streets(project)
+        if scenario.outdated_map:  # Only now, since a second map is matched too.
+            added = project.maps.add(map_file)
+            note(f"The map without those errors, {added.name}, is added but not promoted.")
+
+    def each_second() -> None:
         nonlocal has_shown_speeds
-        writer.send(to_records(fleet.advance(datetime.now(UTC)).fixes))
+        drive()
         if not has_shown_speeds and project.geopackage.exists():
             has_shown_speeds = True
-            _print_busiest_streets(project)
+            show_first_speeds()
 
     drive()
     if once:
         run_once(project)
-        _print_busiest_streets(project)
+        show_first_speeds()
     else:
-        keep_running(project, port, each_second=drive)
-
-
-def jammed_fleet(graph: "RoadGraph", now: datetime) -> "Fleet":
-    """It set out an hour ago. Its busiest street is jammed one way, for half of each hour."""
-    from roadlake.simulation.fleet import Fleet
-    from roadlake.simulation.journeys import Jam, busiest_stretch
-
-    start = now - _HISTORY
-    trial = Fleet(graph, start, _VEHICLES).advance(start + _TRIAL).truth
-    stretch = busiest_stretch(graph, trial["segment"].to_numpy())
-    starts = (start + timedelta(hours=hour, minutes=40) for hour in range(12))
-    jams = [Jam(stretch, since, since + timedelta(minutes=30), _JAM_KMH) for since in starts]
-    return Fleet(graph, start, _VEHICLES, jams=jams)
+        keep_running(project, port, each_second)
 
 
 def _print_busiest_streets(project: "Project") -> None:
