@@ -3,7 +3,7 @@
 import numpy as np
 
 from roadlake.errors import InputError
-from roadlake.maps.graph import RoadGraph
+from roadlake.maps.graph import RoadGraph, per_graph
 from roadlake.simulation.components import strong_components
 
 _TYPICAL_TRIP_M = 3000
@@ -54,6 +54,15 @@ class Destinations:
 
     def _end_m(self, segments: np.ndarray) -> np.ndarray:
         return self._graph.point_xyz_cm[self._graph.segment_to_point[segments]] / 100
+
+
+@per_graph
+def usual_trip(graph: RoadGraph) -> np.ndarray:
+    """The longitude and latitude of two places with a legal way between them."""
+    destinations = Destinations(graph, np.random.default_rng(0))
+    start = destinations.starts(1)
+    points = graph.segment_to_point[np.append(start, destinations.after(start))]
+    return np.column_stack([graph.point_lon_e7[points], graph.point_lat_e7[points]]) / 1e7
 
 
 def roads_of_class(graph: RoadGraph, *endings: str) -> np.ndarray:

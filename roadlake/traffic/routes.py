@@ -23,6 +23,7 @@ from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.planner import Planner
 from roadlake.traffic.road_speeds import RoadSpeeds
 from roadlake.traffic.route_ends import Place, spots_near
+from roadlake.traffic.route_fields import ROUTE, ROUTE_SEGMENTS
 from roadlake.traffic.usual import UsualRange
 
 # A way that starts at a junction may touch a segment that it does not drive.
@@ -103,15 +104,14 @@ class Route:
         metres, before_s = path.shares * path.length_m, np.cumsum(seconds) - seconds
         reached_ms = to_ms(self.departure) + (1000 * before_s).astype(np.int64)
         sources = self._times.is_driven.astype(np.int8) + self._times.is_observed
-        named = "segment", "way_id", "from_node", "to_node", "highway", "name"
-        columns = {name: roads[name] for name in named} | {
+        columns = {name: roads[name] for name in roads.column_names} | {
             "reached": pa.array(reached_ms, UTC_TIME),
             "distance_m": metres.round(2),
             "duration_s": seconds.round(2),
             "speed_kmh": (3.6 * metres / seconds).round(2),
             "source": pa.array(["borrowed", "predicted", "observed"]).take(sources),
         }
-        return pa.table(columns)
+        return pa.table(columns, schema=ROUTE_SEGMENTS)
 
     def durations(self, departures: Iterable[datetime]) -> np.ndarray:
         """The seconds that this same way takes when it is begun at each of these times."""
@@ -123,7 +123,7 @@ class Route:
 
     def to_json(self) -> dict[str, Any]:
         """As `roadlake route --json` prints it."""
-        told = {name: getattr(self, name) for name in self.__dataclass_fields__ if name[0] != "_"}
+        told = {name: getattr(self, name) for name in ROUTE.names}
         segments = self.segments.to_pydict()
         segments["reached"] = map(iso_time, self.segments["reached"].cast(pa.int64()).to_pylist())
         return told | {

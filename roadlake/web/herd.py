@@ -69,28 +69,33 @@ OnlyLatest = Annotated[bool, Query(alias="latestBusinessObjectFormatVersion")]
 
 @router.get("/namespaces")
 def list_namespaces(project: OpenProject) -> Response:
+    """The project's one namespace."""
     return JSONResponse({"namespaceKeys": [browsing.namespace_key(_names(project))]})
 
 
 @router.get("/namespaces/{namespace}")
 def get_namespace(project: OpenProject, namespace: str) -> Response:
+    """One namespace."""
     (names := _names(project)).check_namespace(namespace)
     return JSONResponse(browsing.namespace_key(names))
 
 
 @router.get("/businessObjectDefinitions")
 def list_definitions(project: OpenProject) -> Response:
+    """The names under which layers and results are registered."""
     return JSONResponse(browsing.definition_keys(_names(project)))
 
 
 @router.get("/businessObjectDefinitions/namespaces/{namespace}")
 def list_definitions_of_namespace(project: OpenProject, namespace: str) -> Response:
+    """The definitions of one namespace."""
     (names := _names(project)).check_namespace(namespace)
     return JSONResponse(browsing.definition_keys(names))
 
 
 @router.get(f"/businessObjectDefinitions{_DEFINITION}")
 def get_definition(project: OpenProject, namespace: str, name: str) -> Response:
+    """One definition, with its provider."""
     names = _names(project)
     key = browsing.definition_key(names, names.named(namespace, name)[0].name)
     return JSONResponse(key | {"dataProviderName": names.settings.provider})
@@ -100,6 +105,7 @@ def get_definition(project: OpenProject, namespace: str, name: str) -> Response:
 def list_formats(
     project: OpenProject, namespace: str, name: str, latest: OnlyLatest = False
 ) -> Response:
+    """The keys of a definition's formats."""
     with _registry(project) as registry:
         definitions = registry.names.named(namespace, name)
         return JSONResponse(browsing.format_keys(registry, definitions, latest))
@@ -109,6 +115,7 @@ def list_formats(
 def list_formats_of_usage(
     project: OpenProject, namespace: str, name: str, usage: str, latest: OnlyLatest = False
 ) -> Response:
+    """The keys of a definition's formats that have this usage."""
     with _registry(project) as registry:
         definition = registry.names.find(namespace, name, usage)
         return JSONResponse(browsing.format_keys(registry, [definition], latest))
@@ -123,6 +130,7 @@ def get_format(
     file_type: str,
     number: Annotated[int | None, Query(alias="businessObjectFormatVersion", **_INT32)] = None,
 ) -> Response:
+    """One format, with its schema."""
     with _registry(project) as registry:
         definition = registry.names.find(namespace, name, usage)
         return JSONResponse(browsing.format_of(registry, definition, file_type, number))
@@ -145,6 +153,7 @@ def list_data_of_format(
     file_type: str,
     number: Annotated[int, Path(**_INT32)],
 ) -> Response:
+    """The keys of the data in one version of a format."""
     with _registry(project) as registry:
         definition = registry.names.find(namespace, name, usage)
         question = Question(definition, file_type, format_version=number)
@@ -195,6 +204,7 @@ def check_availability(project: OpenProject, request: AvailabilityRequest) -> Re
 
 @router.get("/storages/{name}")
 def get_storage(project: OpenProject, name: str) -> Response:
+    """The one storage."""
     with _registry(project) as registry:
         registry.names.check_storage(name)
         return JSONResponse(registry.storage())

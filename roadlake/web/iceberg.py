@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Response
 
 from roadlake.web.access import OpenProject
 from roadlake.web.refusals import ICEBERG, ExplainingRoute
@@ -17,7 +17,7 @@ _READS = [
 router = APIRouter(prefix=f"{ICEBERG}/v1", tags=["iceberg"], route_class=ExplainingRoute)
 
 
-def _known(namespace: str) -> str:
+def _known(namespace: Annotated[str, Path(examples=[NAMESPACE])]) -> str:
     if namespace != NAMESPACE:
         raise HTTPException(404, f"The one namespace is {NAMESPACE}.")
     return namespace
@@ -35,13 +35,13 @@ def config() -> dict[str, Any]:
 
 @router.get("/namespaces")
 def namespaces(parent: str = "") -> dict[str, Any]:
-    """There is one: `roadlake`."""
+    """The namespaces. There is one: `roadlake`."""
     return {"namespaces": [] if parent and _known(parent) else [[NAMESPACE]]}
 
 
 @router.get(_NAMESPACE)
 def namespace(name: Namespace) -> dict[str, Any]:
-    """It has no properties."""
+    """The namespace, which has no properties."""
     return {"namespace": [name], "properties": {}}
 
 
@@ -52,14 +52,16 @@ def has_namespace(name: Namespace) -> Response:
 
 @router.get(f"{_NAMESPACE}/tables")
 def tables(project: OpenProject, name: Namespace) -> dict[str, Any]:
-    """Those that are published."""
+    """The tables that are published."""
     listed = project.tables.published()
     return {"identifiers": [{"namespace": [name], "name": table} for table in listed]}
 
 
 @router.get(_TABLE)
-def table(project: OpenProject, name: Namespace, table: str) -> dict[str, Any]:
-    """Its newest metadata, or why it has none."""
+def table(
+    project: OpenProject, name: Namespace, table: Annotated[str, Path(examples=["segments"])]
+) -> dict[str, Any]:
+    """A table's newest metadata, or why it has none."""
     address, document = project.tables.load(table)
     return {"metadata-location": address, "metadata": document, "config": {}}
 

@@ -33,9 +33,20 @@ _OF_PROJECT = {
     "newest_window_timestamp_seconds": "The end of the newest window that has been measured.",
     "snapshot_timestamp_seconds": "When the catalog was last copied to storage.",
 }
+_GAUGES = {
+    "description": "A gauge that cannot be measured is left out.",
+    "content": {"text/plain": {}},
+    "x-columns": [
+        {
+            "title": title,
+            "properties": {f"roadlake_{n}": {"description": text} for n, text in gauges.items()},
+        }
+        for title, gauges in (("Gauges by `layer`", _OF_LAYERS), ("Other gauges", _OF_PROJECT))
+    ],
+}
 
 
-@router.get("/health")
+@router.get("/health", openapi_extra={"security": []})
 def health(request: Request) -> dict[str, str]:
     """200 while the settings can be read and the catalog takes writes, and else 503."""
     try:
@@ -46,7 +57,7 @@ def health(request: Request) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/metrics", response_class=Response, responses={200: _GAUGES})
 def metrics(project: OpenProject) -> Response:
     """Gauges in Prometheus's text format, read from the catalog, the broker and feature tables."""
     registry = CollectorRegistry()

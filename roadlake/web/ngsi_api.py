@@ -32,10 +32,14 @@ router = APIRouter(prefix=PREFIX, route_class=ExplainingRoute, tags=["NGSI-LD"])
 _FORMS = ("normalized", "keyValues", "sysAttrs")
 # Up to here, a body over the limit is refused by `Body`, in a form that clients can read.
 _LARGEST_EXPLAINED_BYTES = 16 << 20
+_ENTITY = {"id": "urn:ngsi-ld:Bus:1", "type": "Bus", "seats": {"type": "Property", "value": 40}}
 
 
-def _route(method: str, path: str, status: int = 200) -> Callable[[Endpoint], Endpoint]:
-    """With and without a final slash. Whatever writes needs the token."""
+def _route(
+    method: str, path: str, status: int = 200, example: object = None
+) -> Callable[[Endpoint], Endpoint]:
+    """With and without a final slash. Whatever writes needs the token. `example` is a body."""
+    body = {"requestBody": {"content": {"application/json": {"example": example}}}}
 
     def add(endpoint: Endpoint) -> Endpoint:
         for slash in ("/", ""):
@@ -46,6 +50,7 @@ def _route(method: str, path: str, status: int = 200) -> Callable[[Endpoint], En
                 status_code=status,
                 dependencies=[] if method == "GET" else [Depends(require_token)],
                 include_in_schema=not slash,
+                openapi_extra=body if example else None,
                 max_body_size=_LARGEST_EXPLAINED_BYTES,
             )
         return endpoint
@@ -57,7 +62,7 @@ def _created(kind: str, id: str) -> Response:
     return Response(None, 201, {"Location": f"{PREFIX}/{kind}/{quote(id, safe=':')}"})
 
 
-@_route("POST", "/entities", 201)
+@_route("POST", "/entities", 201, _ENTITY)
 def create_entity(catalog: OwnCatalog, body: Body) -> Response:
     """Create an entity."""
     with EntityStore(catalog).changing() as changes:
@@ -75,7 +80,10 @@ def query_entities(
     attrs: str = "",
     options: str = "",
 ) -> Response:
-    """The entities that meet all the conditions given, ordered by id."""
+    """The entities that meet all the conditions given, ordered by id.
+
+    `type`, `id` and `attrs` are lists with commas, and `q` is a query such as `seats>30`.
+    """
     known = "type", "id", "q", "attrs", "options", "limit", "offset", "count"
     refuse_others(page.request.query_params, *known)
     forms, ids, names = options_among(options, *_FORMS), split(id), split(attrs)

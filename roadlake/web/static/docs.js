@@ -1,28 +1,54 @@
 // List the routes of the OpenAPI document.
 
+import { describeExample } from "./docs-examples.js";
+import { describeAnswer, describeParameters, prose } from "./docs-tables.js";
 import { element, get } from "./page.js";
 
-const { paths } = await get("openapi.json");
-const routes = Object.entries(paths).flatMap(([path, methods]) =>
-  Object.entries(methods).map(([method, route]) => ({ path, method, ...route })),
-);
+const FIRST_TAG = "traffic";
 
-function describeParameter({ name, required, description, schema }) {
-  const notes = [required && "required", schema.enum?.join(" | "), description];
-  if (schema.default !== undefined) notes.push(`default: ${schema.default}`);
-  return element("li", {}, element("code", {}, name), " ", notes.filter(Boolean).join("; "));
+function routesOf(paths) {
+  return Object.entries(paths)
+    .filter(([path]) => !path.startsWith("/map/")) // Those serve the map, and may change.
+    .flatMap(([path, methods]) =>
+      Object.entries(methods).map(([method, route]) => ({
+        ...route,
+        path,
+        method: method.toUpperCase(),
+        tag: route.tags?.[0] ?? "other",
+        parameters: route.parameters ?? [],
+      })),
+    );
 }
 
-function describe({ method, path, summary, description, parameters = [], security }) {
+function describe(route) {
+  const [lead, ...more] = (route.description ?? route.summary).split("\n\n");
+  if (route.security?.length) more.push("It needs the token.");
+  // Long paths break after a slash.
+  const path = route.path.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
   return element(
     "details",
     {},
-    element("summary", {}, `${method.toUpperCase()} ${path}`),
-    element("p", {}, description ?? summary, security ? " Needs the token." : ""),
-    element("ul", {}, ...parameters.map(describeParameter)),
+    element(
+      "summary",
+      {},
+      element("code", { className: "route" }, element("b", {}, route.method), " ", ...path),
+      element("span", {}, ...prose(lead)),
+    ),
+    ...more.map((text) => element("p", {}, ...prose(text))),
+    describeExample(route),
+    ...describeParameters(route.parameters),
+    ...describeAnswer(route.responses[200] ?? {}),
   );
 }
 
-for (const [tag, group] of Map.groupBy(routes, (route) => route.tags?.[0] ?? "other")) {
-  document.querySelector("main").append(element("h2", {}, tag), ...group.map(describe));
+const list = document.getElementById("routes");
+try {
+  const routes = routesOf((await get("openapi.json")).paths);
+  const groups = [...new Set([FIRST_TAG, ...routes.map(({ tag }) => tag)])].map((tag) => [
+    element("h2", {}, tag),
+    ...routes.filter((route) => route.tag === tag).map(describe),
+  ]);
+  list.replaceChildren(...groups.flat());
+} catch (error) {
+  list.firstElementChild.textContent = error.message;
 }
