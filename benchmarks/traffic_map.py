@@ -30,7 +30,7 @@ _REPEATS = 5
 _WHEN_DRAWN = """
 new MutationObserver(() => {
     const idle = document.querySelector("#map[aria-busy=false]");
-    const hasTiles = performance.getEntriesByType("resource").some((r) => /timeline/.test(r.name));
+    const hasTiles = performance.getEntriesByType("resource").some((r) => /map.day/.test(r.name));
     if (idle && hasTiles) window.drawnAt ??= performance.now();
 }).observe(document, {subtree: true, attributeFilter: ["aria-busy"]});
 """

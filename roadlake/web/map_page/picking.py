@@ -63,9 +63,9 @@ def _nearest(
     length = shapely.length(lines)
     step = np.minimum(_STEP, length / 4)
     along = np.clip(shapely.line_locate_point(lines, origin), 2 * step, length - 2 * step)
-    before, after = (
+    before, on_line, after = (
         shapely.get_coordinates(shapely.line_interpolate_point(lines, along + side * step))
-        for side in (-1, 1)
+        for side in (-1, 0, 1)
     )
     # Rows are the two directions of each line. Mercator's y runs south.
     first = graph.road_first_segment[near.road]
@@ -79,6 +79,6 @@ def _nearest(
         misfit = (1 - np.cos(np.radians(bearings - bearing))) / 2
     costs = np.where((segments >= 0) & is_wanted(segments) & (apart <= 1), apart + misfit, np.inf)
     direction, line = np.unravel_index(costs.argmin(), costs.shape)
-    spot_lon, spot_lat = from_mercator(place + reach * (before[line] + after[line]) / 2)
+    spot_lon, spot_lat = from_mercator(place + reach * on_line[line])
     heading = round(bearings[direction, line]) % 360
     return int(segments[direction, line]), Spot(round(spot_lon, 7), round(spot_lat, 7), heading)

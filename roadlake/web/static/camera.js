@@ -13,6 +13,7 @@ export function cameraOf(map) {
   let home;
 
   function fit([west, south, east, north], isMeant) {
+    map.resize(); // The bar under it may just have come or gone.
     const within = (lat) => Math.max(-85, Math.min(85, lat));
     const edge = Math.min(50, map.getCanvas().clientHeight / 8);
     const padding = { top: edge, bottom: edge, left: edge, right: BUTTONS_PIXELS };

@@ -37,11 +37,12 @@ export async function openCanvas({ onPick, onChange }) {
   function pick({ x, y }, pixels) {
     const { lng, lat } = map.unproject([x, y]).wrap();
     const away = (place) => Math.hypot(map.project(place).x - x, map.project(place).y - y);
+    const pixel = [-1, 1].map((side) => [x + side, y + side]);
     onPick({
       place: [lng, lat].map((degrees) => Number(degrees.toFixed(7))),
       // The service reaches as far as a click does at this zoom.
       zoom: Number((map.getZoom() - Math.log2(pixels / REACH.click)).toFixed(1)),
-      drawnThere: (layer) => map.queryRenderedFeatures([x, y], { layers: [layer] }),
+      drawnThere: (layer) => map.queryRenderedFeatures(pixel, { layers: [layer] }),
       /** The index of the nearest of these places that is within reach, or -1. */
       nearest(places) {
         const apart = places.map(away);

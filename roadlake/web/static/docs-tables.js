@@ -4,7 +4,9 @@ import { element } from "./page.js";
 
 /** Text in which `this` is code. */
 export function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? element("code", {}, part) : part));
+  return text
+    .split(/`([^`]+)`/)
+    .map((part, place) => (place % 2 ? element("code", {}, part) : part));
 }
 
 /** An optional value's schema is "any of" its own and null. */

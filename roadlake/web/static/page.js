@@ -3,7 +3,7 @@
 const FOCUSABLE = "a, button, select";
 
 export const byId = (id) => document.getElementById(id);
-const given = (children) => children.flat(2).filter((child) => child || child === 0);
+const given = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 /** Children may be lists, and those that are false or missing are left out. */
 export function element(tag, properties, ...children) {

@@ -61,7 +61,8 @@ export function showSearch({ project, profile, day, clock }) {
   fill(list, rows, failure ? hint(failure) : !rows.length && hint(none));
   if (wantsFirst && !isLoading) {
     wantsFirst = false;
-    list.querySelector("button")?.click();
+    // Not amid this drawing, which is of the address as it was.
+    queueMicrotask(() => list.querySelector("button")?.click());
   }
 }
 
@@ -99,7 +100,7 @@ export function outline({ project, profile }) {
   const [found] = named.filter(({ name }) => name === text).sort((a, b) => away(a) - away(b));
   return {
     source: shapes(collection(found && feature(found.lines ?? found.outline))),
-    layer: line("outline", "#7a5cc6", chosen.street ? 14 : 3, { "line-opacity": 0.35 }),
+    layer: line("outline", "#7a5cc6", chosen.street ? 14 : 6, { "line-opacity": 0.45 }),
     bounds: found?.bounds ?? boundsOf(chosen.road ? [chosen.road] : []),
     isLoading: answer.isLoading,
     isMissing: Boolean(answer.value && !found),

@@ -5,6 +5,7 @@ import { ROOT } from "./service.js";
 
 export const INK = "#17313b";
 export const QUIET = "#cfd2d1";
+export const GREY = "#8b979d";
 export const BLUE = "#1668b3";
 export const AMBER = "#f5b02e";
 export const RED = "#e4572e";

@@ -20,9 +20,15 @@ from tests.support.streets import MONDAY, Streets
 HOSTILE = "<img src=x onerror=\"document.title='taken'\">&#%é"
 
 
+class OpenToAll(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("Access-Control-Allow-Origin", "*")  # As tile servers do.
+        super().end_headers()
+
+
 @contextmanager
 def another_site(folder):
-    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    handler = partial(OpenToAll, directory=folder)
     with HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
@@ -55,6 +61,7 @@ def test_hostile_names_stay_text_in_every_view(new_project, visit):
     (project.folder / "zones.geojson").write_text(json.dumps(zone))
     streets.drive(1, MONDAY, 20, vans=2).drive(1, MONDAY + timedelta(minutes=2), 20, van=HOSTILE)
     streets.measure().roads.way((0, 600), (500, 600), name=HOSTILE)
+    project.pipeline.trips.run()
     project.maps.add(streets.roads.write(project.folder / f"{HOSTILE}.osm"))
     with served(project) as client:
         view = visit(client.base_url).settle()
@@ -76,18 +83,22 @@ def test_hostile_names_stay_text_in_every_view(new_project, visit):
 
 def test_a_background_map_is_fetched_only_once_the_settings_name_it(new_project, visit, tmp_path):
     Streets(project := new_project())
-    Image.new("RGB", (256, 256), "black").save(tmp_path / "tile.png")
     with served(project) as client, another_site(tmp_path) as site:
         view = visit(client.base_url).settle()
         assert all(address.startswith(str(client.base_url)) for address in view.addresses)
 
-        def show(file):
-            background = {"tiles": f"{site}/{file}?{{z}}/{{x}}/{{y}}", "attribution": HOSTILE}
-            write_settings(project.folder, http={"background": background})
-            view.look_for_news()
-
-        show("tile.png")
+        background = {"tiles": site + "/tile.png?{z}/{x}/{y}", "attribution": HOSTILE}
+        write_settings(project.folder, http={"background": background})
+        view.look_for_news()
         expect(view.page.locator("#map")).to_contain_text(HOSTILE)
+        view.page.route(f"{site}/**", lambda route: route.abort())
+        view.press("Zoom in")
+        expect(view.notes).to_contain_text("The background map cannot be loaded")
+
+        Image.new("RGB", (256, 256), "black").save(tmp_path / "tile.png")
+        view.page.unroute_all()
+        view.look_for_news()
+        expect(view.notes).not_to_contain_text("background")
         shot = Image.open(io.BytesIO(view.settle().page.screenshot())).convert("L")
         assert shot.getpixel((400, 100)) < 128
 

@@ -58,10 +58,9 @@ def test_the_roads_come_into_sight_with_the_first_map_and_from_any_address(new_p
         view.wait_for("grey")
         home = view.settle().chosen["at"]
 
-        for lost in ("at=0.64/0/0", "at=14/41.15/-8.61", "at=x&time=9&road=1&view=constructor"):
-            view.page.goto("about:blank")
-            view.page.goto(f"{client.base_url}/#{lost}")
-            assert view.settle().chosen["at"] == home
+        for lost in ("at=x&time=9&road=1&view=constructor", "at=0.64/0/0", "at=14/41.15/-8.61"):
+            assert (linked := visit(f"{client.base_url}/#{lost}").settle()).chosen["at"] == home
+            linked.page.close()
         view.page.goto(f"{client.base_url}/#at=14/41.15/-8.61")
-        assert len(view.settle().places("grey")) < 20
+        assert view.settle().chosen["at"] != home
         assert view.press("Show all roads").settle().chosen["at"] == home

@@ -15,6 +15,7 @@ from tests.support.streets import MONDAY, Streets
 def url(new_project):
     streets = Streets(project := new_project(), names=["Abbey Road", "Bell Lane", "Cliff Way"])
     streets.drive(1, MONDAY + timedelta(hours=8), 8, van="van 7").measure()
+    project.pipeline.trips.run()
     with served(project) as client:
         yield client.base_url
 

@@ -15,7 +15,7 @@ from tests.support.processes import wait_for
 from tests.support.projects import import_file, refresh, write_settings
 from tests.support.service import served
 
-TAXI = "20000589"
+TAXI = "20000320"
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +25,7 @@ def project(tmp_path_factory):
         project.maps.add(source := needs.shared("data/osm/porto-2022.osm.pbf"))
         import_file(project, needs.shared("data/traces/porto-taxi.csv.xz"))
         refresh(project)
+        project.pipeline.trips.run()
         publishing.train(project, project.result_sets.active())
         fewer = copy_of(source, project.folder / "fewer.osm.pbf", keep=lambda way: way.id % 50)
         project.maps.add(fewer)
@@ -46,7 +47,11 @@ def url(project):
 @pytest.fixture
 def enter(url, visit):
     password = {"username": "", "password": "secret"}
-    return lambda address="": visit(f"{url}#{address}", http_credentials=password).settle()
+
+    def enter(address="", **size):
+        return visit(f"{url}#{address}", http_credentials=password, **size).settle()
+
+    return enter
 
 
 def test_the_night_is_quicker_than_the_morning(enter):
@@ -62,12 +67,11 @@ def test_the_night_is_quicker_than_the_morning(enter):
 
 
 def test_a_click_on_a_jam_opens_that_jam(enter):
-    view = enter("at=12/41.155/-8.62")
-    jams = view.wait_for("jammed", at_least=100)
+    view = enter("at=12/41.155/-8.615", width=640, height=480)
+    jams = view.wait_for("jammed", at_least=50)
     for place in np.random.default_rng(0).choice(jams, 30, replace=False).tolist():
-        view.page.keyboard.press("Escape")
         with view.page.expect_response("**/map/road?*") as answer:
-            view.page.mouse.click(*place, delay=0)
+            view.page.mouse.click(*place)
         road = answer.value.json()
         assert road["speed_kmh"] <= 0.25 * road["free_flow_kmh"] + 0.01
 

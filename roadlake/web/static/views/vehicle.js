@@ -12,6 +12,7 @@ import {
   collection,
   dots,
   feature,
+  GREY,
   INK,
   line,
   names,
@@ -31,6 +32,7 @@ const LAYERS = [
   line("paths", BLUE, 3),
   { ...line("snaps", INK, 1), minzoom: 16 },
   dots("matched", INK, ["interpolate", ["linear"], ["zoom"], 12, 0.6, 17, 3], 0),
+  dots("waiting", GREY, 3, 1),
   dots("unmatched", RED, 4, 1),
   names("speeds"),
   ...pins("stops", INK),
@@ -39,8 +41,8 @@ const LAYERS = [
 
 const drawn = once(({ fixes, paths, stops }) => {
   const raw = fixes.lon.map((lon, index) => [lon, fixes.lat[index]]);
-  const isMatched = (_, index) => !fixes.reason[index];
-  const isUnmatched = ([lon, lat], index) => fixes.reason[index] && (lon || lat);
+  const placed = (fits) =>
+    raw.filter((place, index) => place.some(Boolean) && fits(fixes.reason[index]));
   const snaps = raw.map((place, index) => [
     place,
     [fixes.snapped_lon[index], fixes.snapped_lat[index]],
@@ -48,8 +50,18 @@ const drawn = once(({ fixes, paths, stops }) => {
   const many = (type, coordinates) => feature({ type, coordinates });
   return {
     raw,
-    matched: many("MultiPoint", raw.filter(isMatched)),
-    unmatched: many("MultiPoint", raw.filter(isUnmatched)),
+    matched: many(
+      "MultiPoint",
+      placed((reason) => !reason),
+    ),
+    waiting: many(
+      "MultiPoint",
+      placed((reason) => reason === "waiting"),
+    ),
+    unmatched: many(
+      "MultiPoint",
+      placed((reason) => reason && reason !== "waiting"),
+    ),
     snaps: many(
       "MultiLineString",
       snaps.filter(([, [lon]]) => lon !== null),

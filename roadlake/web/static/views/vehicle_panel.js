@@ -4,7 +4,7 @@ import { chosen } from "../address.js";
 import { once } from "../answers.js";
 import { element } from "../page.js";
 import { facts, heading, hint, legend, row } from "../parts.js";
-import { AMBER, BLUE, INK, RED } from "../styles.js";
+import { AMBER, BLUE, GREY, INK, RED } from "../styles.js";
 import { capital, count, distance, duration } from "../words.js";
 
 const METRES_A_DEGREE = 111_320;
@@ -54,6 +54,7 @@ export function describeDay(found, { clock, day, time }) {
     legend([
       { colour: BLUE, height: 3, label: "Matched path" },
       { colour: INK, height: 6, width: 6, label: "Raw fix" },
+      { colour: GREY, height: 6, width: 6, label: "Fix that waits to be matched" },
       { colour: RED, height: 8, width: 8, label: "Fix that was not matched" },
       {
         colour: AMBER,
