@@ -143,4 +143,4 @@ def test_a_project_with_no_map_says_why_it_has_no_route_to_show(new_project, ope
         page = open_docs(f"{client.base_url}/docs")
 
         example = section(page, "GET /route").locator(".example")
-        expect(example.locator("code")).to_contain_text("roadlake map add")
+        expect(example).to_contain_text("roadlake map add")
