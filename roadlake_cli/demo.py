@@ -90,18 +90,15 @@ def _play(project: "Project", map_file: Path | None, once: bool, port: int | Non
         note("The town is generated. For real roads: roadlake demo --map FILE.osm.pbf")
     scenario = make_scenario(map_file, project.folder, datetime.now(UTC))
     project.maps.add(scenario.outdated_map or map_file)
-    fleets = {
-        Writer(project.kafka, "gps"): scenario.vans,
-        Writer(project.kafka, "buses"): scenario.buses,
-    }
+    writers = {layer: Writer(project.kafka, layer) for layer in project.settings.layers}
     note(f"{VANS} simulated vans and {BUSES} buses have driven for an hour, and report every 5 s.")
     if scenario.outdated_map:
         note("Their map has a few errors put into it, for the fleet to find.")
     has_shown_speeds = False
 
     def drive() -> None:
-        for writer, fleet in fleets.items():
-            writer.send(to_records(fleet.advance(datetime.now(UTC)).fixes))
+        for layer, fixes in scenario.advance(datetime.now(UTC)).items():
+            writers[layer].send(to_records(fixes))
 
     def show_first_speeds() -> None:
         _print_busiest_streets(project)

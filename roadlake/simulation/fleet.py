@@ -52,6 +52,7 @@ class Fleet:
     `noise_m` is the standard deviation along each axis. The vehicles drive the same way
     whatever `interval_s` and `noise_m` are. A `rough` fleet breaks the map's rules, queues, leaves
     the roads and has faulty trackers. Its truth lacks what was not driven on the map's roads.
+    Ids count from `first_number`.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Fleet:
         seed: int = 0,
         jams: Sequence[Jam] = (),
         rough: bool = False,
+        first_number: int = 1,
     ) -> None:
         _require("The number of vehicles", vehicles, 1, _MOST_VEHICLES)
         _require("The interval in seconds", interval_s, 0.1, 3600)
@@ -82,7 +84,7 @@ class Fleet:
         )
         numbers = faults.ids.tolist() if faults else range(vehicles)
         name = "van" if graph.profile == "car" else graph.profile
-        self._vehicle_ids = pa.array([f"{name}-{number + 1:05}" for number in numbers])
+        self._vehicle_ids = pa.array([f"{name}-{first_number + number:05}" for number in numbers])
         self._unsent = np.empty(0, REPORT)
         self._finished = False
 

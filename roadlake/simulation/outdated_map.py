@@ -17,6 +17,7 @@ Errors = dict[int, dict[str, str] | None]
 
 # Some twice, since the report leaves out an error that has another road close beside it.
 _KINDS = "wrong_way", "missing_road", "closed_road", "wrong_way", "missing_road"
+_CLASSES = "residential", "unclassified", "tertiary", "secondary"
 _WAY_M = 120, 600
 _APART_M = 600
 
@@ -55,7 +56,7 @@ def write_outdated(source: Path, target: Path, errors: Errors) -> None:
 def _streets(graph: RoadGraph) -> np.ndarray:
     ways, way = np.unique(graph.road_way, return_inverse=True)
     length_m = np.bincount(way, graph.segment_length_m[graph.road_first_segment[:-1]])
-    is_fit = roads_of_class(graph, "residential", "unclassified", "tertiary") & ~graph.road_tunnel
+    is_fit = roads_of_class(graph, *_CLASSES) & ~graph.road_tunnel
     is_fit &= np.bincount(graph.segment_road, graph.segment_is_open) == 2
     return ways[(np.bincount(way, ~is_fit) == 0) & (length_m > _WAY_M[0]) & (length_m < _WAY_M[1])]
 

@@ -28,8 +28,8 @@ def play(true_map, folder, now):
     scenario = make_scenario(true_map, folder, now)
     with Project(folder, lambda: to_ms(now)) as project:
         project.maps.add(scenario.outdated_map)
-        import_fixes(project, scenario.vans.advance(now).fixes)
-        import_fixes(project, scenario.buses.advance(now).fixes, "buses")
+        for layer, fixes in scenario.advance(now).items():
+            import_fixes(project, fixes, layer)
         for view in project.by_profile():
             refresh(view)
             view.pipeline.trips.run()
@@ -85,10 +85,11 @@ def test_vans_and_buses_stop_in_zones_and_a_few_fixes_are_not_matched(played):
     stops = project.stops.read().to_pandas()
     reasons = project.sql("SELECT reason FROM matched_fixes").to_pandas()["reason"]
 
+    assert stops["vehicle_id"].nunique() >= 65
     assert stops["zone"].nunique() >= 3
     assert project.of_profile("bus").trips.read().to_pandas()["vehicle_id"].nunique() == 10
     assert len(project.of_profile("bus").speeds.read().to_arrow()) > 500
-    assert 0.001 < reasons.notna().mean() < 0.1
+    assert 0.001 < reasons.notna().mean() < 0.05
     assert reasons.nunique() >= 3
 
 
@@ -108,5 +109,5 @@ def test_a_map_with_no_street_to_spoil_and_a_line_layer_are_used_as_they_are(tmp
         scenario = make_scenario(source, tmp_path, LAST_WEEK)
 
         assert scenario.outdated_map is None
-        assert len(scenario.buses.advance(LAST_WEEK - timedelta(minutes=55)).fixes)
+        assert all(map(len, scenario.advance(LAST_WEEK - timedelta(minutes=55)).values()))
         assert json.loads((tmp_path / ZONES_FILE).read_text())["features"]
