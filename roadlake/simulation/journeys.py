@@ -200,8 +200,10 @@ def _bus_stop_m(graph: RoadGraph) -> np.ndarray:
 
 
 def busiest_stretch(graph: RoadGraph, driven: np.ndarray, length_m: float = 700) -> np.ndarray:
-    """A place for a jam: the segment that is most often in `driven`, and those straight ahead."""
-    stretch = [np.bincount(driven, minlength=1).argmax()]
+    """A place for a jam: a segment that is often in `driven`, and those straight ahead."""
+    # A jam would hardly show where roads are short and slow anyway, as in a roundabout.
+    weight = np.minimum(graph.segment_length_m[driven], 100) * graph.segment_speed_mps[driven]
+    stretch = [np.bincount(driven, weight, minlength=1).argmax()]
     while graph.segment_length_m[stretch].sum() < length_m:
         turns = np.arange(*graph.segment_first_turn[stretch[-1] : stretch[-1] + 2])
         turns = turns[graph.turn_is_legal[turns] & (graph.turn_angle_deg[turns] < 60)]

@@ -40,8 +40,7 @@ def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> 
     schema, map_id = rows.schemas[0], map_id_of(rows)
     is_measured = "duration_s" in schema.names
     if file_format == "csv":
-        measured = [name for name in _MEASURED_COLUMNS if name in schema.names]
-        writer = CsvWriter(out, measured if is_measured else schema.names[:-1])
+        writer = CsvWriter(out, csv_columns(schema))
         for table in rows:
             writer.write(table)
     elif file_format == "geojson":
@@ -57,6 +56,12 @@ def write_speeds(rows: Rows, file_format: Format, maps: Maps, out: BinaryIO) -> 
         graph = maps.graph(map_id)
         for table in _means(maps, map_id, rows) if is_measured else rows:
             _write_node_pairs(graph, table, out)
+
+
+def csv_columns(schema: pa.Schema) -> list[str]:
+    if "duration_s" in schema.names:
+        return [name for name in _MEASURED_COLUMNS if name in schema.names]
+    return list(schema.names[:-1])
 
 
 def write_geojson(tables: Iterable[pa.Table], map_id: str, out: BinaryIO) -> None:

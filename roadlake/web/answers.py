@@ -3,6 +3,7 @@
 Names and types are the engine's. A column that is given no meaning here stops the service's start.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from roadlake.maps.segments import SEGMENTS
 from roadlake.roads.labels import with_labels
 from roadlake.traffic.forecast import TRAFFIC
+from roadlake.traffic.formats import csv_columns
 from roadlake.traffic.periods import BY_PERIOD
 from roadlake.traffic.route_fields import ROUTE, ROUTE_SEGMENTS
 
@@ -27,7 +29,7 @@ _OF_ROADS = {
     "forbidden": "`wrong_way` or `closed_road` if the map forbids driving here, and else empty.",
     "profile": "The kind of vehicle.",
     "map_id": "The base map.",
-    "geometry": "The line in driving direction, in WGS 84. CSV leaves it out.",
+    "geometry": "The line in driving direction, in WGS 84.",
 }
 _OF_TRAFFIC = _OF_ROADS | {
     "time": "The time that was asked for.",
@@ -49,7 +51,7 @@ _OF_PERIODS = _OF_ROADS | {
     "vehicles": "How many different ones were timed on it.",
     "distance_m": "What all of them drove on it.",
     "duration_s": "How long that took them.",
-    "carried_over": "True if it was measured on an earlier map. CSV leaves it out.",
+    "carried_over": "True if it was measured on an earlier map.",
 }
 _OF_ROUTES = _OF_ROADS | {
     "departure": "When the vehicle sets out.",
@@ -83,10 +85,9 @@ _MAY_BE_NULL = "name", "speed_limit_kmh", "forbidden", "usual"
 
 
 def traffic_columns() -> list[JsonSchema]:
-    by_period = _object(with_labels(BY_PERIOD), _OF_PERIODS)
     return [
-        {"title": "Columns"} | _object(with_labels(TRAFFIC), _OF_TRAFFIC),
-        {"title": "Columns with `by`"} | by_period,
+        {"title": "Columns"} | _columns(with_labels(TRAFFIC), _OF_TRAFFIC),
+        {"title": "Columns with `by`"} | _columns(with_labels(BY_PERIOD), _OF_PERIODS),
     ]
 
 
@@ -96,7 +97,12 @@ def route_fields() -> JsonSchema:
     return {"title": "Fields"} | _object(fields, _OF_ROUTES)
 
 
-def _object(fields: Any, meanings: dict[str, str]) -> JsonSchema:
+def _columns(schema: pa.Schema, meanings: dict[str, str]) -> JsonSchema:
+    left_out = set(schema.names) - set(csv_columns(schema))
+    return _object(schema, meanings | {n: f"{meanings[n]} CSV leaves it out." for n in left_out})
+
+
+def _object(fields: Iterable[pa.Field], meanings: dict[str, str]) -> JsonSchema:
     properties = {}
     for field in fields:
         schema = _of_type(field.type, meanings) | {"description": meanings[field.name]}
