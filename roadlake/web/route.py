@@ -31,7 +31,7 @@ def route(
     ] = 1,
     profile: Profile = "car",
 ) -> JSONResponse:
-    """The fastest legal way between two places, and how long it takes when begun `at` a time."""
+    """The fastest legal way between two places, and how long it takes."""
     from roadlake.traffic.route_ends import parse_place  # Numba is slow to import.
 
     places = parse_place("start", start), parse_place("end", end)

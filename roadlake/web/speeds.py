@@ -52,7 +52,7 @@ def traffic(
     profile: Profile = "car",
     by: Annotated[
         PeriodLength | None,
-        Query(description="Speeds as measured in the last whole one before `time`."),
+        Query(description="Speeds of the last whole hour or day before `time`."),
     ] = None,
 ) -> StreamingResponse:
     """Each road's speed at a time, observed or predicted.

@@ -4,7 +4,8 @@ import { element } from "./page.js";
 
 /** Text in which `this` is code. */
 export function prose(text) {
-  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? element("code", {}, part) : part));
+  const parts = text.split(/`([^`]+)`/);
+  return parts.map((part, place) => (place % 2 ? element("code", {}, part) : part));
 }
 
 /** An optional value's schema is "any of" its own and null. */
@@ -31,8 +32,8 @@ function parameterRow({ name, required, description, schema: given }) {
   const hasDefault = ![undefined, null, ""].includes(schema.default);
   const notes = [
     required && "Required.",
-    choices && `One of ${choices}.`,
     description,
+    choices && `One of ${choices}.`,
     hasDefault && `Left out: \`${schema.default}\`.`,
   ];
   return [name, kindOf(schema), notes.filter(Boolean).join(" ")];
