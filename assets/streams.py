@@ -13,20 +13,20 @@ import dagster as dg
 from platform_defs.assets.reporting import evaluation
 from roadlake.apps.declarations import PROCESSOR, SOURCE, TARGET, request_hash
 from roadlake.apps.lineage import LAYER, Lineage, Node
-from roadlake.apps.reports import Report
+from roadlake.apps.reports import StreamReport
 
 _VERSION = "dagster/data_version"
 _FOLDERS = {SOURCE: "sources", PROCESSOR: "processors", TARGET: "targets"}
 
 
-def is_working(report: Report) -> dg.AssetCheckResult:
+def is_working(report: StreamReport) -> dg.AssetCheckResult:
     """The entity is not FAILED."""
     has_failed = report.summary["state"] == "FAILED"
     why = report.summary["info"] if has_failed else None
     return dg.AssetCheckResult(check_name="is_working", passed=not has_failed, description=why)
 
 
-def nothing_skipped(report: Report) -> dg.AssetCheckResult:
+def nothing_skipped(report: StreamReport) -> dg.AssetCheckResult:
     """In the last day, the embedded engine skipped no record and missed no sample."""
     reasons = "; ".join(f"{count:,} × {why}" for why, count in report.lately_skipped.items())
     return dg.AssetCheckResult(
@@ -62,11 +62,13 @@ def feeders_of(lineage: Lineage) -> dict[Node, list[dg.AssetKey]]:
     return {node: [keys[feeder]] if feeder else [] for node, feeder in lineage.items()}
 
 
-def removed(summary: dict[str, str]) -> Report:
-    return Report(summary | {"state": "CLEANED", "info": ""}, {}, {})
+def removed(summary: dict[str, str]) -> StreamReport:
+    return StreamReport(summary | {"state": "CLEANED", "info": ""}, {}, {})
 
 
-def unshown(instance: dg.DagsterInstance, reports: list[Report]) -> dict[dg.AssetKey, Report]:
+def unshown(
+    instance: dg.DagsterInstance, reports: list[StreamReport]
+) -> dict[dg.AssetKey, StreamReport]:
     """The reports that differ from the newest that Dagster has of their asset."""
     by_node = {Node(each.summary["type"], each.summary["id"]): each for each in reports}
     keys = keys_of(by_node)
@@ -80,7 +82,7 @@ def unshown(instance: dg.DagsterInstance, reports: list[Report]) -> dict[dg.Asse
 
 
 def report_changes(
-    instance: dg.DagsterInstance, reports: list[Report]
+    instance: dg.DagsterInstance, reports: list[StreamReport]
 ) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
     for key, report in unshown(instance, reports).items():
         state, tags = report.summary["state"], {_VERSION: request_hash(report)}
@@ -89,7 +91,7 @@ def report_changes(
             yield evaluation(instance, key, check(report))
 
 
-def metadata_of(report: Report) -> dict[str, Any]:
+def metadata_of(report: StreamReport) -> dict[str, Any]:
     rows = {"dagster/row_count": report.counts["written"]} if "written" in report.counts else {}
     known = {name: text for name, text in report.summary.items() if text}
     return {"state": report.summary["state"], **report.counts, **known, **rows}

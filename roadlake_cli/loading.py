@@ -27,7 +27,7 @@ from roadlake_cli.terminal import counted, note, output_to
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from roadlake.archive.file_versions import Version
+    from roadlake.archive.file_versions import FileVersion
     from roadlake.archive.rehearsing import Rehearsal
     from roadlake.settings.layers import LayerSettings
     from roadlake.simulation.fleet import Drive, Fleet
@@ -72,7 +72,7 @@ def import_files(
         target = project.layer(layer)
         options = file_options(fields=target.settings.fields)
         imports = find_imports(target, places, project.settings.s3, options)
-        going: dict[str, Version] = {}
+        going: dict[str, FileVersion] = {}
         for each in imports if undo or replace else []:
             going |= each.versions(earlier_too=replace, only_its_table=bool(options.table))
         if not options.force:

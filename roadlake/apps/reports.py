@@ -19,7 +19,7 @@ _COUNTED = sa.select(
 )
 
 
-class Report(NamedTuple):
+class StreamReport(NamedTuple):
     summary: dict[str, str]
     #: `read`, `written`, `skipped` and `lag` from the embedded engine. Otherwise `offsets`.
     counts: dict[str, int]
@@ -27,7 +27,7 @@ class Report(NamedTuple):
     lately_skipped: dict[str, int]
 
 
-def stream_reports(site: Site) -> list[Report]:
+def stream_reports(site: Site) -> list[StreamReport]:
     """Feeders come first: Dagster calls an asset unsynced if its input is reported after it."""
     survey, jobs = Survey(site), {row.id: row for row in site.catalog.rows(_COUNTED)}
     nodes = feeders_first(lineage_of(survey.declared, site.layer_topics))
@@ -41,7 +41,7 @@ def stream_reports(site: Site) -> list[Report]:
     ]
 
 
-def _of_job(survey: Survey, entity: Entity, job: sa.Row) -> Report:
+def _of_job(survey: Survey, entity: Entity, job: sa.Row) -> StreamReport:
     counts = {"read": job.read, "written": job.written, "skipped": sum(job.skipped.values())}
     if job.input:
         with suppress(RoadlakeError):
@@ -50,14 +50,14 @@ def _of_job(survey: Survey, entity: Entity, job: sa.Row) -> Report:
             counts["lag"] = progress.lag(topic) if progress else topic.size
     now_ms = survey.site.catalog.now_ms()
     is_recent = job.skipped_at and not has_passed(DAY_MS, job.skipped_at, now_ms)
-    return Report(summary_of(entity), counts, job.skipped if is_recent else {})
+    return StreamReport(summary_of(entity), counts, job.skipped if is_recent else {})
 
 
-def _of_topic(survey: Survey, entity: Entity) -> Report:
+def _of_topic(survey: Survey, entity: Entity) -> StreamReport:
     """Others write it, and Flink's own counts begin anew with each job."""
     counts = {}
     if entity.type != TARGET:
         with suppress(RoadlakeError):
             topic = survey.describe_topic(survey.declared.topic_of(entity))
             counts["offsets"] = sum(topic.ends.values())
-    return Report(summary_of(entity), counts, {})
+    return StreamReport(summary_of(entity), counts, {})

@@ -39,7 +39,7 @@ _HELD = np.dtype(
 
 
 @dataclass(frozen=True)
-class Version:
+class FileVersion:
     source: str
     name: str
     records: int
@@ -55,14 +55,14 @@ def identity_of(fixes: pa.Table) -> str:
     )
 
 
-def versions_of(layer: Layer, which: sa.ColumnElement[bool]) -> dict[str, Version]:
+def versions_of(layer: Layer, which: sa.ColumnElement[bool]) -> dict[str, FileVersion]:
     """Those that have not been taken back, the newest first."""
     same = (positions.c.layer == sources.c.layer) & (positions.c.source == sources.c.source)
     found = sa.select(positions, sources.c.name).join(sources, same).where(which)
     found = found.where(sources.c.layer == layer.name, sources.c.source.startswith(IMPORTED))
     found = found.where(positions.c.next_offset > 0)
     return {
-        row.source: Version(
+        row.source: FileVersion(
             row.source,
             row.name,
             row.records - row.removed,
@@ -72,7 +72,9 @@ def versions_of(layer: Layer, which: sa.ColumnElement[bool]) -> dict[str, Versio
     }
 
 
-def with_shared(layer: Layer, found: dict[str, Version], only_whole: bool) -> dict[str, Version]:
+def with_shared(
+    layer: Layer, found: dict[str, FileVersion], only_whole: bool
+) -> dict[str, FileVersion]:
     """These, and those that hold their other rows."""
     found, last = dict(found), list(found.values())
     while last:
@@ -83,7 +85,7 @@ def with_shared(layer: Layer, found: dict[str, Version], only_whole: bool) -> di
     return found
 
 
-def relying_on(layer: Layer, going: Collection[str]) -> Version | None:
+def relying_on(layer: Layer, going: Collection[str]) -> FileVersion | None:
     """One that stays, and has rows in those that go."""
     others = (v for v in versions_of(layer, sa.true()).values() if v.source not in going)
     return next(
@@ -94,7 +96,7 @@ def relying_on(layer: Layer, going: Collection[str]) -> Version | None:
 class EarlierRows:
     """Which rows of a file the layer holds from these versions. Each copy of a row counts once."""
 
-    def __init__(self, layer: Layer, versions: Iterable[Version]) -> None:
+    def __init__(self, layer: Layer, versions: Iterable[FileVersion]) -> None:
         self._layer, self._versions = layer, list(versions)
         self._files_read: set[str] = set()
         self._held = np.zeros(0, _HELD)
@@ -107,7 +109,7 @@ class EarlierRows:
         return int(self._is_lacking.sum())
 
     @property
-    def corrected(self) -> Version | None:
+    def corrected(self) -> FileVersion | None:
         """One that had a vehicle elsewhere at a time than the file now has it."""
         lacking = self._held[self._is_lacking]
         is_moved = np.isin(lacking["mark"].astype("S8"), np.concatenate(self._new_moments))

@@ -15,7 +15,7 @@ from roadlake.archive.committing import commit, new_batch, replace_file, thin_ou
 from roadlake.archive.contents import contents_of
 from roadlake.archive.file_versions import (
     EarlierRows,
-    Version,
+    FileVersion,
     identity_of,
     versions_of,
     with_shared,
@@ -85,7 +85,7 @@ class FileImport:
 
     def versions(
         self, earlier_too: bool = False, only_its_table: bool = False
-    ) -> dict[str, Version]:
+    ) -> dict[str, FileVersion]:
         """Its own, or all from its path; and those that they have grown from."""
         which = sources.c.source == self.source.source
         which |= self._is_from_its_path(only_its_table) if earlier_too else sa.false()
@@ -140,7 +140,7 @@ class FileImport:
             records = records if is_new.all() else records.filter(is_new)
             yield NewRows(rows, is_new, records, problems, source, earlier)
 
-    def _akin(self, source: Source, going: Collection[str]) -> list[Version]:
+    def _akin(self, source: Source, going: Collection[str]) -> list[FileVersion]:
         begins_alike = sources.c.identity == source.identity if source.identity else sa.false()
         found = versions_of(self.layer, self._is_from_its_path() | begins_alike)
         found = with_shared(self.layer, found, only_whole=False)

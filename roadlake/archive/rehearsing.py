@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from roadlake.archive.file_versions import Version, relying_on
+from roadlake.archive.file_versions import FileVersion, relying_on
 from roadlake.archive.fixes import read_fixes
 from roadlake.archive.importing import FeedImport, FileImport, NewRows
 from roadlake.archive.landing import Landed
@@ -167,5 +167,5 @@ def _refuse_lopsided(
             )
 
 
-def _path(version: Version) -> str:
+def _path(version: FileVersion) -> str:
     return version.name or "a file whose name was erased"

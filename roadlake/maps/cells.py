@@ -8,7 +8,7 @@ from roadlake.maps.runs import expand_runs, run_starts
 
 
 @dataclass(frozen=True)
-class Cells:
+class DegreeGrid:
     """A cell's number is `row * columns + column`."""
 
     degrees: float

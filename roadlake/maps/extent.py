@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadlake.maps.cells import Cells
+from roadlake.maps.cells import DegreeGrid
 from roadlake.maps.graph import RoadGraph, per_graph
 
-_CELLS = Cells(0.02)  # A place is outside if no road runs through its cell or those around.
+_CELLS = DegreeGrid(0.02)  # A place is outside if no road runs through its cell or those around.
 _EDGE_DEGREES = 0.002  # So is one that lies this far beyond the last road, at the equator.
 _ROADS_AT_ONCE = 100_000
 

@@ -22,7 +22,7 @@ _DAYS_OF_TRIPS = 7
 
 
 @dataclass(frozen=True)
-class Report:
+class PromotionReport:
     old: BaseMap
     new: BaseMap
     kilometres: dict[str, float]
@@ -71,7 +71,7 @@ def pair_to_compare(project: Project, names: list[str]) -> tuple[BaseMap, BaseMa
     return project.maps.find(max(others, key=lambda each: each.activated_at).map_id), new
 
 
-def report(project: Project, old: BaseMap, new: BaseMap) -> Report:
+def report(project: Project, old: BaseMap, new: BaseMap) -> PromotionReport:
     compared: dict[str, Comparison] = {}
     for view in _begun(project):
         sets = view.result_sets
@@ -80,7 +80,9 @@ def report(project: Project, old: BaseMap, new: BaseMap) -> Report:
         both_have = Period(max(before.serves_from, after.serves_from))
         compared[view.profile] = compare(project.lake, view.maps, before, after, both_have)
     kilometres = project.maps.diff(old.id, new.id).kilometres
-    return Report(old, new, kilometres, compared.pop("car"), _missing(project, new), compared)
+    return PromotionReport(
+        old, new, kilometres, compared.pop("car"), _missing(project, new), compared
+    )
 
 
 def successor(project: Project) -> BaseMap | None:
@@ -118,7 +120,7 @@ def review_version(project: Project) -> str:
     return f"{version} to {heirs}, {how}"
 
 
-def review(project: Project) -> tuple[str, Report | None]:
+def review(project: Project) -> tuple[str, PromotionReport | None]:
     """Say whether the successor should take over, and let it if it may do so by itself."""
     old = project.maps.require_active()
     if (new := successor(project)) is None:

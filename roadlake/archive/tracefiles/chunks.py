@@ -26,7 +26,7 @@ BATCH_CHARACTERS = 12_000_000
 _BATCH_CELLS = 4_000_000
 
 #: Notes for a field where it gives no value, and why.
-Report = Callable[[str, np.ndarray, str], None]
+ReportFault = Callable[[str, np.ndarray, str], None]
 FILL_IT = "is missing; fill it in or remove the row"
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from roadlake.archive.tracefiles.chunks import FILL_IT, Report
+from roadlake.archive.tracefiles.chunks import FILL_IT, ReportFault
 from roadlake.codecs.cells import as_numbers, as_text, flags, group_of, matches
 from roadlake.codecs.values import to_text
 
@@ -44,7 +44,7 @@ def shapes_of(cells: pa.Array) -> np.ndarray:
     return shapes
 
 
-def points_of(cells: pa.Array, report: Report) -> tuple[np.ndarray, np.ndarray, str | None]:
+def points_of(cells: pa.Array, report: ReportFault) -> tuple[np.ndarray, np.ndarray, str | None]:
     """With the system that they name themselves, if they do."""
     if pa.types.is_struct(cells.type):  # As GeoArrow has them.
         x, y = (as_numbers(pc.struct_field(cells, axis)) for axis in "xy")

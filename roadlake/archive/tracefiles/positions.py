@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.archive.tracefiles.chunks import FILL_IT, Chunk, FileFault, Report
+from roadlake.archive.tracefiles.chunks import FILL_IT, Chunk, FileFault, ReportFault
 from roadlake.archive.tracefiles.layout import Layout
 from roadlake.archive.tracefiles.options import DDMM, UNITS_PER_DEGREE
 from roadlake.codecs.cells import as_numbers, as_text, flags, group_of, matches
@@ -28,7 +28,7 @@ _AREA_MARGIN_DEG = 12
 
 
 def positions_of(
-    chunk: Chunk, layout: Layout, report: Report, problems: dict[int, str]
+    chunk: Chunk, layout: Layout, report: ReportFault, problems: dict[int, str]
 ) -> tuple[np.ndarray, np.ndarray]:
     headers, crs = layout.headers, layout.options.crs
     if "geometry" in headers:
@@ -58,7 +58,7 @@ def positions_of(
     return x, y
 
 
-def _coordinate(axis: str, chunk: Chunk, layout: Layout, report: Report) -> np.ndarray:
+def _coordinate(axis: str, chunk: Chunk, layout: Layout, report: ReportFault) -> np.ndarray:
     cells, unit = chunk.cells(layout.headers[axis]), layout.position_unit
     numbers = as_numbers(cells)
     if layout.options.crs or unit not in (None, DDMM, "degrees", "radians"):
@@ -98,7 +98,7 @@ def _spelled_angles(text: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def _signed(
-    axis: str, numbers: np.ndarray, letters: pa.Array, field: str, report: Report
+    axis: str, numbers: np.ndarray, letters: pa.Array, field: str, report: ReportFault
 ) -> np.ndarray:
     is_positive, is_negative = (matches(letters, side) for side in _SIDES[axis])
     is_other = flags(letters.is_valid()) & ~is_positive & ~is_negative
@@ -109,7 +109,7 @@ def _signed(
 
 
 def _in_wgs84(
-    x: np.ndarray, y: np.ndarray, crs: str, report: Report
+    x: np.ndarray, y: np.ndarray, crs: str, report: ReportFault
 ) -> tuple[np.ndarray, np.ndarray]:
     system, transformer = _system(crs)
     lon, lat = transformer.transform(x, y)

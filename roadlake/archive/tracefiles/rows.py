@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from roadlake.archive.tracefiles.chunks import FILL_IT, Chunk, FileFault, Report
+from roadlake.archive.tracefiles.chunks import FILL_IT, Chunk, FileFault, ReportFault
 from roadlake.archive.tracefiles.headers import SPEED_SPELLINGS, SPEED_WITH_UNIT
 from roadlake.archive.tracefiles.layout import Layout
 from roadlake.archive.tracefiles.options import SPEED_UNITS
@@ -107,7 +107,7 @@ def rows_of(chunk: Chunk, layout: Layout, is_first: bool) -> FileRows:
     return FileRows(fixes, chunk, in_order, refusing, layout, faults)
 
 
-def _times(chunk: Chunk, layout: Layout, report: Report, is_first: bool) -> pa.Array:
+def _times(chunk: Chunk, layout: Layout, report: ReportFault, is_first: bool) -> pa.Array:
     header, interval = layout.headers["timestamp"], layout.options.interval
     cells = layout.time_cells(chunk)
     times, causes = read_times(cells, layout.time_unit, layout.timezone, lambda: layout.date_order)
@@ -136,7 +136,7 @@ def _are_spreadsheet_days(times: pa.Array) -> bool:
     return bool(len(ms) and low <= ms.min() and ms.max() <= high)
 
 
-def _vehicles(cells: pa.Array, default: str | None, report: Report) -> pa.Array:
+def _vehicles(cells: pa.Array, default: str | None, report: ReportFault) -> pa.Array:
     ids = as_text(cells).fill_null(default) if default else as_text(cells)
     report("vehicle_id", flags(ids.is_null()), FILL_IT)
     distinct = ids.unique()

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from roadlake.maps.cells import Cells
+from roadlake.maps.cells import DegreeGrid
 from roadlake.maps.change.diff import MapDiff
 from roadlake.maps.change.twins import NONE
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import segment_points
 
 # About 100 m. A change reaches into the cells around its own, which covers the matcher's search.
-_CELLS = Cells(0.0009)
+_CELLS = DegreeGrid(0.0009)
 _BUCKET_BITS = 26
 
 
 class Reach:
-    """Cells are hashed into a table of flags, so a few far places count as near too."""
+    """DegreeGrid are hashed into a table of flags, so a few far places count as near too."""
 
     def __init__(self, diff: MapDiff) -> None:
         twins, self._flags = diff.twins, np.zeros(1 << _BUCKET_BITS, bool)
