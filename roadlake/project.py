@@ -23,9 +23,10 @@ from roadlake.lake.storage.choose import open_storage
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.roads import windows
 from roadlake.roads.base_maps import Maps
+from roadlake.roads.lineups import profiles_with_results
 from roadlake.roads.map_inbox import Inbox
 from roadlake.roads.recipe import recipe_of
-from roadlake.roads.result_sets import ResultSet, ResultSets, profiles_with_results
+from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.settings.base import milliseconds, suggestion
 from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile, of_profile
 from roadlake.settings.plugins import load_plugin

@@ -12,7 +12,7 @@ from roadlake.project import Project
 from roadlake.roads.base_maps import BaseMap
 from roadlake.roads.comparison import Comparison, compare
 from roadlake.roads.due import Due
-from roadlake.roads.result_sets import ResultSet, spans_of
+from roadlake.roads.lineups import ResultSet, spans_of
 from roadlake.roads.waiting import retry_now
 
 #: For each profile, the project as it sees it and the sets that are to serve.

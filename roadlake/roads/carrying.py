@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import sqlalchemy as sa
 
 from roadlake.base.parquet import is_in
 from roadlake.base.shards import Shard
@@ -20,6 +21,7 @@ from roadlake.roads.matches import FIXES_AT_ONCE, Matcher, stored_matches
 from roadlake.roads.products import products_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
+from roadlake.roads.schema import unfinished, windows
 from roadlake.roads.speeds import SPEEDS
 from roadlake.roads.trace_keys import TraceKeys
 
@@ -40,7 +42,7 @@ class Carrier:
     ) -> Matches | None:
         """None if the set that serves these windows, all of one day, has nothing to offer."""
         source, result_set = self.sets.serving_at(starts[0]), matcher.result_set
-        if not self.sets.can_carry(source, result_set, starts):
+        if not self._can_carry(source, result_set, starts):
             return None
         diff, reach = self._diff(source, result_set)
         old = stored_matches(self.sets.lake, source, starts, shard)
@@ -95,7 +97,7 @@ class Carrier:
         for source in [*better, served]:
             unsettled = {
                 start
-                for first in self.sets.unsettled(source)
+                for first in self._unsettled(source)
                 for start in range(first - first % width, first + source.window_ms, width)
             }
             had = [start for start in due if start < source.matches_until]
@@ -116,6 +118,23 @@ class Carrier:
         speeds = through_crosswalk(_in_windows(speeds, width), diff.crosswalk)
         products = products_of(_renumbered(matches, diff), speeds=speeds)
         Results(self.sets.lake, target).store("matched", counters, [products], also="measured")
+
+    def _can_carry(self, source: ResultSet, target: ResultSet, starts: list[int]) -> bool:
+        """Whether the source's matches of these windows reflect all that the target's must."""
+        if not target.carries or source.id == target.id or source.recipe != target.recipe:
+            return False
+        current = sa.select(windows.c.start).filter_by(result_set=source.id, sealed=False)
+        current = current.where(windows.c.start.between(min(starts), max(starts)))
+        current = current.where(windows.c.matched == windows.c.changes)
+        found = set(self.sets.lake.catalog.values(current))
+        return found.issuperset(starts) and max(starts) < target.backlog_until
+
+    def _unsettled(self, result_set: ResultSet) -> list[int]:
+        """The windows whose speeds are not fit to be taken over by another set yet."""
+        is_served = windows.c.start < result_set.serves_until
+        goal = sa.case((is_served, windows.c.matched), else_=windows.c.changes)
+        found = sa.select(windows.c.start).filter_by(result_set=result_set.id)
+        return self.sets.lake.catalog.values(found.where(unfinished, windows.c.measured != goal))
 
     def _diff(self, old: ResultSet, new: ResultSet) -> tuple[MapDiff, Reach]:
         if (maps := (old.map_id, new.map_id)) not in self._diffs:

@@ -14,8 +14,8 @@ from roadlake.maps.segments import SEGMENTS
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.days import changes_by_day, total_changes
 from roadlake.roads.labels import LABELS, labels_of
+from roadlake.roads.lineups import ResultSet, served_spans
 from roadlake.roads.products import STORED
-from roadlake.roads.result_sets import ResultSet, served_spans
 from roadlake.roads.results import Results, in_period
 from roadlake.roads.segment_files import keep_segments, segment_files
 from roadlake.roads.trips.days import all_versions, file_of, total_version

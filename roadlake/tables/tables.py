@@ -9,7 +9,7 @@ from roadlake.archive.rows import Rows
 from roadlake.errors import NotFoundError, SettingsError
 from roadlake.lake.files import Lake
 from roadlake.roads.base_maps import Maps
-from roadlake.roads.result_sets import profiles_with_results
+from roadlake.roads.lineups import profiles_with_results
 from roadlake.settings.base import suggestion
 from roadlake.settings.choices import VehicleProfile
 from roadlake.tables.iceberg import Document

@@ -14,7 +14,7 @@ _BUCKET_BITS = 26
 
 
 class Reach:
-    """DegreeGrid are hashed into a table of flags, so a few far places count as near too."""
+    """Cells are hashed into a table of flags, so a few far places count as near too."""
 
     def __init__(self, diff: MapDiff) -> None:
         twins, self._flags = diff.twins, np.zeros(1 << _BUCKET_BITS, bool)

@@ -13,6 +13,7 @@ from roadlake.base.clock import ALWAYS, DAY_MS, Period, day_of
 from roadlake.base.locks import file_lock
 from roadlake.base.parquet import Among, is_among
 from roadlake.base.retry import despite_conflicts
+from roadlake.lake.catalog.database import get_fact, set_fact
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import describe_segments
 from roadlake.matching.paths import piece_geometries
@@ -24,8 +25,11 @@ from roadlake.roads.postgis.trips import load_trips
 from roadlake.roads.result_files import starts_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
+from roadlake.roads.schema import trip_days, windows
 from roadlake.roads.speeds import SPEEDS, describe_speeds
 from roadlake.roads.trips.days import TripDays
+from roadlake.roads.windows import LOAD_TARGET
+from roadlake.settings.choices import of_profile
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +45,7 @@ class PostgisLoads:
         """Make the kept days due again if the database is new, or has lost its schema."""
         if self.sets.active():
             with open_database(self.url, self.sets.lake.ownership) as database:
-                self.sets.load_into(f"{database.identity} {self.keep_days}", self.keep_days)
+                _load_into(self.sets, f"{database.identity} {self.keep_days}", self.keep_days)
 
     def load(self, result_set: ResultSet, due: Counters) -> None:
         with open_database(self.url, self.sets.lake.ownership) as database:
@@ -118,7 +122,7 @@ class GeopackageLoads:
 
     def notice_losses(self) -> None:
         target = hashlib.sha256(bytes(self.path)).hexdigest()
-        self.sets.load_into(target, kept_days=1, is_empty=not self.path.exists())
+        _load_into(self.sets, target, kept_days=1, is_empty=not self.path.exists())
 
     def load_trips(self, days: TripDays) -> None:
         """The file holds only speeds."""
@@ -149,6 +153,21 @@ def load_segments(
 ) -> None:
     """PostGIS gets a segment when a row first names it, since a fleet may drive few of a map's."""
     database.load_segments(map_id, segments, partial(describe_segments, graph))
+
+
+def _load_into(sets: ResultSets, target: str, kept_days: int, is_empty: bool = False) -> None:
+    """Name where loads go. If that is new or empty, the newest days are due for it."""
+    fact = of_profile(LOAD_TARGET, sets.profile)
+    if sets.lake.catalog.fact(fact) == target and not is_empty:
+        return
+    since = {each.id: sets.oldest_of_newest_days(each, kept_days) for each in sets.all()}
+    with sets.lake.catalog.write() as tx:
+        if get_fact(tx, fact) != target:
+            tx.execute(trip_days.update().filter_by(profile=sets.profile), {"is_loaded": False})
+        set_fact(tx, fact, target)
+        for set_id, start in since.items():
+            kept = windows.update().filter_by(result_set=set_id).where(windows.c.start >= start)
+            tx.execute(kept.values(loaded=0))
 
 
 def _only_changed(rows: pa.Table, changes: dict[int, Change], column: str) -> pa.Table:
