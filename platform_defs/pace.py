@@ -6,7 +6,10 @@ python -m platform_defs.pace MODULE [ARGUMENT ...]
 import runpy
 import sys
 
+from roadlake.base.garbage import collect_less_often
+
 if __name__ == "__main__":  # A forked run reads this file too.
+    collect_less_often()
     from dagster._daemon import sensor
     from dagster._grpc import client, server_watcher
 

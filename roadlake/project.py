@@ -31,7 +31,6 @@ from roadlake.settings.base import milliseconds, suggestion
 from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile, of_profile
 from roadlake.settings.plugins import load_plugin
 from roadlake.settings.project import FILE_NAME, load_settings, project_folder
-from roadlake.streams.kafka import Kafka
 from roadlake.tables import published
 
 if TYPE_CHECKING:
@@ -45,6 +44,7 @@ if TYPE_CHECKING:
     from roadlake.roads.traces import MatchedTraces
     from roadlake.roads.trips.days import TripDays
     from roadlake.roads.trips.reading import Stops, Trips
+    from roadlake.streams.kafka import Kafka
     from roadlake.tables.tables import Tables
     from roadlake.traffic.road_speeds import RoadSpeeds
     from roadlake.traffic.routes import Routes
@@ -245,7 +245,9 @@ class Project:
         return bool(self.settings.kafka and self.settings.layers[layer].topic)
 
     @cached_property
-    def kafka(self) -> Kafka:
+    def kafka(self) -> "Kafka":
+        from roadlake.streams.kafka import Kafka
+
         if self.settings.kafka is None:
             raise SettingsError(
                 f"{self.folder / 'roadlake.yaml'} names no broker. Add a line like\n"

@@ -6,11 +6,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
+from roadlake.base.garbage import collect_less_often
 from roadlake.errors import RoadlakeError
 from roadlake_cli.terminal import show_progress
 
@@ -33,9 +33,13 @@ def printing(text: Callable[[], str], *flags: str, help: str) -> Any:
     return typer.Option(*flags, callback=show, is_eager=True, help=help)
 
 
-PrintVersion = Annotated[
-    bool, printing(lambda: version("roadlake"), "--version", help="Print the version.")
-]
+def _version() -> str:
+    from importlib.metadata import version  # Slow to import.
+
+    return version("roadlake")
+
+
+PrintVersion = Annotated[bool, printing(_version, "--version", help="Print the version.")]
 
 
 @contextmanager
@@ -49,7 +53,29 @@ def plain_interrupts() -> Iterator[None]:
         raise
 
 
+class _NoPandas:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+@contextmanager
+def without_pandas() -> Iterator[None]:
+    """Arrow imports it for its first array, which takes longer than most queries.
+
+    Having missed it once, Arrow may not know a frame later. So only a program's end can use this.
+    """
+    sys.meta_path.insert(0, refusal := _NoPandas())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(refusal)
+
+
 def run_program(app: Callable[[], object]) -> None:
+    collect_less_often()
+    # Or a thread for each core spins for a while when NumPy is imported.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     show_progress()
     # A shell's background jobs ignore SIGINT, and Dagster would copy that to SIGTERM.
     for stop in (signal.SIGINT, signal.SIGTERM):

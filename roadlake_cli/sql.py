@@ -7,6 +7,7 @@ import typer
 
 import roadlake
 from roadlake_cli.options import FORMAT, TABLE_ENDINGS, Output, format_for
+from roadlake_cli.program import without_pandas
 from roadlake_cli.terminal import output_to
 
 commands = typer.Typer()
@@ -23,4 +24,6 @@ def sql(
 
     chosen = file_format or format_for(output, TABLE_ENDINGS)
     with roadlake.open() as project, output_to(output, chosen == "parquet") as out:
-        write_rows(project.sql(sys.stdin.read() if query == "-" else query), chosen, out)
+        rows = project.sql(sys.stdin.read() if query == "-" else query)
+        with without_pandas():  # Planning may run the user's codec, but this runs only DuckDB.
+            write_rows(rows, chosen, out)

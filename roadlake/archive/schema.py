@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text
 
-from roadlake.lake.catalog.schema import metadata
+from roadlake.lake.catalog.schema import metadata, partial_index
 
 layers = Table(
     "roadlake_layers",
@@ -87,11 +87,10 @@ index_entries = Table(
     Index("roadlake_entries_by_time", "layer", "window_start", "tile"),
     Index("roadlake_entries_by_cell", "layer", "cell_tile", "window_start"),
 )
-Index(
+partial_index(
     "roadlake_mixed_entries",
     *index_entries.c["first_row", "layer"],
-    sqlite_where=index_entries.c.first_row.is_not(None),
-    postgresql_where=index_entries.c.first_row.is_not(None),
+    where=index_entries.c.first_row.is_not(None),
 )
 
 # Which minutes of an hour a file has fixes for, one bit each.
@@ -122,9 +121,4 @@ cells = Table(
 )
 for _follower in ("reported", "described"):
     _behind = cells.c.changes != cells.c[_follower]
-    Index(
-        f"roadlake_cells_not_{_follower}",
-        cells.c.layer,
-        sqlite_where=_behind,
-        postgresql_where=_behind,
-    )
+    partial_index(f"roadlake_cells_not_{_follower}", cells.c.layer, where=_behind)

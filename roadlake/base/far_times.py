@@ -8,31 +8,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from roadlake.base.conforming import conform_table
-from roadlake.base.stored_columns import children_of, stored_schema, with_children
+from roadlake.base.stored_columns import children_of, stored_field, stored_schema, with_children
 
-#: Ends the name of the second.
+#: Follows the name of the first in that of the second.
 AS_COUNTS = " (roadlake's counts)"
 
 _MOST = {"s": 2**63 // 10**6, "ms": 2**63 // 10**3}
+# No column has this id, so the counts never get that of a column with their name.
+_PARENT_OF_COUNTS = 1
 
 
 def with_far_times(table: pa.Table) -> pa.Table:
-    """In the types of `stored_schema`."""
+    """In the types of `stored_schema`. The counts come after all other columns."""
+    stored = stored_schema(table.schema)
     for field in table.schema:
         column = table.select([field.name])
         try:
             conform_table(column, stored_schema(column.schema))
         except pa.ArrowInvalid:
-            counts = conform_table(column, pa.schema([_as_counts(field)]))
-            table = table.append_column(field.name + AS_COUNTS, counts[0])
-    return conform_table(table, stored_schema(table.schema), _cast_near_ones)
+            counts, name = _as_counts(field), field.name + AS_COUNTS
+            while name in table.column_names:
+                name += "_"
+            table = table.append_column(name, conform_table(column, pa.schema([counts]))[0])
+            stored = stored.append(stored_field(counts.with_name(name), _PARENT_OF_COUNTS))
+    return conform_table(table, stored, _cast_near_ones)
 
 
-def from_counts(table: pa.Table) -> pa.Table:
-    for name in [name for name in table.column_names if name.endswith(AS_COUNTS)]:
-        place = table.column_names.index(own := name.removesuffix(AS_COUNTS))
-        table = table.set_column(place, own, table[name]).drop_columns(name)
-    return table
+def columns_to_read(stored: list[str], own: list[str]) -> dict[str, str]:
+    """By the name of each of a file's own columns, that of the stored one with all its values."""
+    counts = {name.rpartition(AS_COUNTS)[0]: name for name in stored[len(own) :]}
+    return {name: counts.get(name, name) for name in own}
 
 
 def _as_counts(field: pa.Field) -> pa.Field:

@@ -1,6 +1,7 @@
 """Write Parquet that other engines read right, and read no more of it than is wanted."""
 
 import base64
+import json
 from bisect import bisect_left
 from collections.abc import Callable, Collection
 from functools import lru_cache
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from roadlake.base.conforming import conform_table
-from roadlake.base.far_times import AS_COUNTS, from_counts, with_far_times
+from roadlake.base.far_times import columns_to_read, with_far_times
 from roadlake.base.stored_columns import stored_schema
 
 #: Small enough for one vehicle or road to be a small part of a sorted file.
@@ -52,6 +53,12 @@ def write_parquet(table: pa.Table, **options: Any) -> pa.Buffer:
     return sink.getvalue()
 
 
+def geo_metadata(column: str, *geometry_types: str) -> str:
+    """GeoParquet's description of a column in WGS 84. With no types named, it may hold any."""
+    described = {column: {"encoding": "WKB", "geometry_types": geometry_types}}
+    return json.dumps({"version": "1.1.0", "primary_column": column, "columns": described})
+
+
 def own_schema(parquet: pq.ParquetFile) -> pa.Schema:
     """That of the table which was written."""
     own = (parquet.metadata.metadata or {}).get(_OWN_SCHEMA)
@@ -86,10 +93,12 @@ def read_parquet(
     if among:
         column, values = paths.index([among.column]), sorted(among.values)
         chosen = [n for n in chosen if _may_hold(groups[n].column(column).statistics, values)]
-    columns = [n for n, path in enumerate(paths) if wanted(path[0].removesuffix(AS_COUNTS))]
+    own, stored = own_schema(parquet), list(dict.fromkeys(path[0] for path in paths))
+    names = {its: name for name, its in columns_to_read(stored, own.names).items() if wanted(name)}
+    columns = [n for n, path in enumerate(paths) if path[0] in names]
     table = parquet.reader.read_row_groups(chosen, column_indices=columns, use_threads=False)
-    table, own = from_counts(table), own_schema(parquet)
-    table = conform_table(table, pa.schema(map(own.field, table.column_names), own.metadata))
+    table = table.rename_columns([names[name] for name in table.column_names])
+    table = conform_table(table, pa.schema(map(own.field, names.values()), own.metadata))
     firsts = np.cumsum([0, *(group.num_rows for group in groups)])
     numbers = np.concatenate([firsts[:0], *(np.arange(*firsts[n : n + 2]) for n in chosen)])
     if among is None:

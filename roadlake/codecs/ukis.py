@@ -10,9 +10,10 @@ import pyarrow as pa
 import shapely
 import shapely.geometry
 
+from roadlake.base.parquet import geo_metadata
 from roadlake.codecs.inference import infer_table
 from roadlake.codecs.messages import MAX_MESSAGE_BYTES, RejectedError
-from roadlake.codecs.ukis_geometry import CRS_FIELD, WGS84, crs_name, geo_metadata, locate, parse
+from roadlake.codecs.ukis_geometry import CRS_FIELD, WGS84, crs_name, locate, parse
 from roadlake.errors import InputError
 
 #: The key that ukis-kafka gives every record: MessagePack's nil.

@@ -1,6 +1,5 @@
 """Read the geometries of features, and bring them into one coordinate system."""
 
-import json
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -79,12 +78,6 @@ def crs_name(crs: Any) -> str:
         raise InputError(f"{crs!r} is no coordinate system. Write it like EPSG:25832.") from None
     code = system.to_authority(min_confidence=90)
     return ":".join(code) if code else system.to_wkt()
-
-
-def geo_metadata(column: str, *geometry_types: str) -> str:
-    """GeoParquet's description of a column in WGS 84. With no types named, it may hold any."""
-    described = {column: {"encoding": "WKB", "geometry_types": geometry_types}}
-    return json.dumps({"version": "1.1.0", "primary_column": column, "columns": described})
 
 
 def _by_system(

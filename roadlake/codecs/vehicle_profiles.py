@@ -14,7 +14,7 @@ _OTHER_WORDS = {
 }
 _PROFILES = {word: name for name, words in _OTHER_WORDS.items() for word in [name, *words.split()]}
 # `default` is Traccar's category for a device that was given none.
-_BLANKS = pa.array(["", "default"])
+_BLANKS = ["", "default"]
 
 
 def to_profiles(values: pa.Array, default: str) -> pa.StringArray:
@@ -22,7 +22,8 @@ def to_profiles(values: pa.Array, default: str) -> pa.StringArray:
     text = pc.if_else(values.is_valid(), to_text(values).fill_null("?"), "").dictionary_encode()
     words = pc.replace_substring_regex(pc.utf8_lower(text.dictionary), r"[\s\pZ_-]", "")
     named = pa.array(_PROFILES.values()).take(pc.index_in(words, pa.array(list(_PROFILES))))
-    profiles = pc.if_else(pc.is_in(words, _BLANKS), default, pc.coalesce(named, text.dictionary))
+    is_blank = pc.is_in(words, pa.array(_BLANKS))
+    profiles = pc.if_else(is_blank, default, pc.coalesce(named, text.dictionary))
     return profiles.take(text.indices)
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import shapely
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.rules import NAMES
@@ -58,6 +57,8 @@ def segment_points(graph: RoadGraph, segments: np.ndarray) -> tuple[np.ndarray, 
 
 
 def wkb_lines(lon: np.ndarray, lat: np.ndarray, bounds: np.ndarray) -> pa.BinaryArray:
+    import shapely  # Slow to import.
+
     if len(bounds) == 1:
         return pa.array([], pa.binary())
     lines = shapely.from_ragged_array(

@@ -22,6 +22,7 @@ from roadlake.roads.postgis.loads import Loads
 from roadlake.roads.products import products_of
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import PIECES_AT_ONCE, Counters, Results
+from roadlake.roads.segment_files import keep_segments
 from roadlake.roads.speeds import measure_in_parts, measure_speeds
 from roadlake.roads.stages import STAGES, Stage
 from roadlake.roads.trips.stage import TripStage
@@ -81,6 +82,8 @@ class Pipeline:
             if counters:
                 source = FixSource(result_set, self.layer)
                 self.maps.keep_graph(result_set.map_id)
+                if result_set.serves:  # So that SQL finds the roads of every result.
+                    keep_segments(self.sets.lake, self.maps, result_set)
                 shard = result_set.share_for(due.shard) or WHOLE
                 matcher = Matcher(self.sets, self.maps, source, self.settings, result_set, shard)
                 for count, portion in self._match_each(matcher, counters):

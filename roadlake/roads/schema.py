@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 
 from roadlake.base.clock import ALWAYS, Period
-from roadlake.lake.catalog.schema import metadata
+from roadlake.lake.catalog.schema import metadata, partial_index
 from roadlake.roads.stages import STAGES
 
 maps = Table(
@@ -78,19 +78,14 @@ windows = Table(
     Column("failed_traces", Integer, nullable=False, default=0),
 )
 unfinished = windows.c.loaded != windows.c.changes
-Index(
-    "roadlake_unfinished_windows",
-    windows.c.result_set,
-    windows.c.start,
-    sqlite_where=unfinished,
-    postgresql_where=unfinished,
+partial_index(
+    "roadlake_unfinished_windows", windows.c.result_set, windows.c.start, where=unfinished
 )
 
-Index(
+partial_index(
     "roadlake_windows_with_traces",
     *windows.c["result_set", "is_bare", "sealed", "start"],
-    sqlite_where=~windows.c.is_bare & windows.c.sealed,
-    postgresql_where=~windows.c.is_bare & windows.c.sealed,
+    where=~windows.c.is_bare & windows.c.sealed,
 )
 
 # See `changes.py`. The stage is `matched`, `loaded` or `trips`. A row goes once that has done it.

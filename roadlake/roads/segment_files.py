@@ -6,8 +6,7 @@ The graph file suits the matcher only, so the segments are written once more, as
 import numpy as np
 import sqlalchemy as sa
 
-from roadlake.base.parquet import WRITER, write_parquet
-from roadlake.codecs.ukis_geometry import geo_metadata
+from roadlake.base.parquet import WRITER, geo_metadata, write_parquet
 from roadlake.lake.catalog.schema import files
 from roadlake.lake.files import Lake, Slot, Written, live_files, new_slot
 from roadlake.maps.graph import RoadGraph

@@ -16,12 +16,7 @@ from roadlake.roads.lineups import (
     stored_sets,
 )
 from roadlake.roads.recipe import Recipe
-from roadlake.roads.schema import (
-    maps,
-    result_sets,
-    unfinished,
-    windows,
-)
+from roadlake.roads.schema import maps, result_sets, unfinished, windows
 from roadlake.settings.choices import of_profile
 
 

@@ -32,7 +32,6 @@ SPEEDS = pa.schema(
     ]
 )
 STAND_COLUMNS = ["window_start", "vehicle_id", "stands"]
-_NO_STANDS = PIECES.empty_table().select(STAND_COLUMNS)
 _WHO_WHERE = ["window_start", "vehicle_id", "segment"]
 #: As users read them.
 DESCRIBED = pa.schema(
@@ -53,7 +52,8 @@ def measure_speeds(pieces: pa.Table) -> pa.Table:
 
 def measure_in_parts(read: Callable[[list[str] | None], Iterable[pa.Table]]) -> pa.Table:
     """`read` gives the wanted columns, or all, of parts that each have other vehicles."""
-    stands = possible_queues(pa.concat_tables([_NO_STANDS, *map(_standing, read(STAND_COLUMNS))]))
+    blank = PIECES.empty_table().select(STAND_COLUMNS)
+    stands = possible_queues(pa.concat_tables([blank, *map(_standing, read(STAND_COLUMNS))]))
     speeds, is_queue, own = SPEEDS.empty_table(), np.ones(len(stands), bool), []
     for pieces in read(None):
         speeds = add_up([speeds, moving_speeds(pieces)])

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from roadlake.base.shards import WHOLE, Shard
-from roadlake.streams.reader import Fetched
-from roadlake.streams.topic import TopicState
+
+if TYPE_CHECKING:  # Every command reads this file, and Kafka's client is slow to import.
+    from roadlake.streams.reader import Fetched
+    from roadlake.streams.topic import TopicState
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +94,7 @@ class Progress:
     def starts(self) -> dict[int, int]:
         return {partition: at.next_offset for partition, at in self.positions.items()}
 
-    def lag(self, topic: TopicState) -> int:
+    def lag(self, topic: "TopicState") -> int:
         if topic.is_other_than(self.source.identity):
             return topic.size
         starts = self.starts
@@ -102,7 +104,7 @@ class Progress:
             if self.shard.holds(partition)
         )
 
-    def needs_a_look(self, topic: TopicState) -> bool:
+    def needs_a_look(self, topic: "TopicState") -> bool:
         """The topic may have been made anew, moved or cut. One reply cannot show that it was."""
         return (
             topic.is_other_than(self.source.identity)
@@ -114,10 +116,10 @@ class Progress:
             )
         )
 
-    def is_behind(self, topic: TopicState) -> bool:
+    def is_behind(self, topic: "TopicState") -> bool:
         return self.needs_a_look(topic) or self.lag(topic) > 0
 
-    def advance(self, fetched: Fetched) -> list[int]:
+    def advance(self, fetched: "Fetched") -> list[int]:
         """Returns the partitions that moved. None ever moves back."""
         starts = self.starts
         moved = [p for p, offset in fetched.next_offsets.items() if offset > starts[p]]
@@ -138,7 +140,7 @@ class Progress:
 
 
 def new_generation(
-    before: Progress | None, name: str, topic: TopicState, starts: dict[int, int]
+    before: Progress | None, name: str, topic: "TopicState", starts: dict[int, int]
 ) -> Progress:
     source = Source(f"{STREAMED}{name}:1", name, topic.identity)
     if before:

@@ -144,11 +144,12 @@ class TripSource(TableSource):
 
 def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[TableSource]:
     return [
-        SegmentSource("segments", lake, maps_of),
         ResultSource("speeds", lake, "speeds"),
         # A piece may begin before its window.
         ResultSource("matched_traces", lake, "pieces", {"start": DAY_MS, "end": DAY_MS}),
         ResultSource("matched_fixes", lake, "fixes", {"timestamp": 0}),
         TripSource("trips", lake),
         TripSource("stops", lake),
+        # Published last, so that it has a profile whose first results come meanwhile.
+        SegmentSource("segments", lake, maps_of),
     ]

@@ -36,14 +36,15 @@ _LISTS_TABLES = re.compile(r"(?i)\b(show|information_schema|duckdb_(tables|colum
 
 def answer(lake: Lake, sources: Sequence[TableSource], query: str, parameters: Any = None) -> Rows:
     """The files are chosen now, and read each time that the rows are."""
-    with _database() as database:
+    # Planning opens none of the project's files, only those that the query names.
+    with _database(file_error=InputError) as database:
         # On a line of its own, so that errors do not quote what is put before it.
         query = _one_select(database, f"\n{query}")
         chosen = _choose_files(database, lake, sources, query, parameters)
         schema = _relation(database, query, parameters).limit(0).to_arrow_table().schema
 
     def tables() -> Iterator[pa.Table]:
-        with _database() as database:
+        with _database(file_error=ServiceError) as database:
             address = _addresses(database, lake, [f for _, found in chosen for _, f in found])
             for listing, found in chosen:
                 database.execute(empty_table(listing))
@@ -92,7 +93,7 @@ def _choose_files(
 
 
 @contextmanager
-def _database() -> Iterator[duckdb.DuckDBPyConnection]:
+def _database(file_error: type[RoadlakeError]) -> Iterator[duckdb.DuckDBPyConnection]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="roadlake-sql-"))
         threads = max(2, usable_cores())  # With one, a recursive query never ends.
@@ -101,9 +102,11 @@ def _database() -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             yield database
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            is_service = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
             message = re.sub(r"(?m)^LINE (\d+):", lambda m: f"LINE {int(m[1]) - 1}:", str(error))
-            raise (ServiceError if is_service else InputError)(message) from None
+            if isinstance(error, duckdb.OutOfMemoryException):
+                raise ServiceError(message) from None
+            is_file = isinstance(error, duckdb.IOException)
+            raise (file_error if is_file else InputError)(message) from None
 
 
 def _one_select(database: duckdb.DuckDBPyConnection, query: str) -> str:

@@ -1,8 +1,8 @@
 """The catalog's tables for topics of results. They hold offsets, and never a key."""
 
-from sqlalchemy import JSON, BigInteger, Column, Index, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Table, Text
 
-from roadlake.lake.catalog.schema import metadata
+from roadlake.lake.catalog.schema import metadata, partial_index
 
 topics = Table(
     "roadlake_result_topics",
@@ -27,9 +27,8 @@ sent_windows = Table(
     Column("spans", JSON, nullable=False),
 )
 in_doubt = sent_windows.c.version.is_(None)
-Index(
+partial_index(
     "roadlake_sent_windows_in_doubt",
     *sent_windows.c["topic", "profile", "version", "start"],
-    sqlite_where=in_doubt,
-    postgresql_where=in_doubt,
+    where=in_doubt,
 )

@@ -10,7 +10,7 @@ import shapely
 
 from roadlake.archive.export import CsvWriter, table_writer, write_json_list
 from roadlake.archive.rows import Rows
-from roadlake.codecs.ukis_geometry import geo_metadata
+from roadlake.base.parquet import geo_metadata
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.rules import OPEN
 from roadlake.maps.runs import expand_runs, run_bounds

@@ -1,23 +1,27 @@
 import json
+import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
+from roadlake.archive.compaction import retype
 from roadlake.base.clock import Period, iso_time
 from roadlake.base.duckdb_connection import open_duckdb
+from roadlake.base.far_times import AS_COUNTS
 from roadlake.errors import InputError, ServiceError, SettingsError
 from roadlake.tables.time_filters import may_read, scans_in
 from tests.support.archive import archive, live_paths
 from tests.support.gtfs import gtfs_feed, position
 from tests.support.projects import LAST_WEEK, import_fixes, refresh, roadlake
-from tests.support.two_maps import trip
+from tests.support.two_maps import trip, write_maps
 
 SECOND_DAY = (LAST_WEEK + timedelta(days=1)).date()
 
@@ -113,6 +117,37 @@ def test_it_sees_what_is_not_published_yet_and_snapped_positions_lie_on_their_ro
     assert np.abs(along_m - rows["offset_m"]).max() < 0.2
 
 
+def test_the_roads_of_a_new_profile_come_with_its_first_results(new_project):
+    project = new_project(layers={"gps": {}, "buses": {"profile": "bus"}})
+    project.maps.add(write_maps(project.folder)[0])
+    project.tables.publisher.publish()
+    import_fixes(project, trip(), "buses")
+
+    refresh(project.of_profile("bus"))
+
+    joined = "SELECT DISTINCT profile FROM speeds JOIN segments USING (profile, map_id, segment)"
+    assert values(project, joined) == ["bus"]
+
+
+@pytest.mark.parametrize("far_day", [0, 1])
+def test_a_far_time_in_one_file_of_several(new_project, far_day):
+    project, kind = new_project(), pa.timestamp("ms", "UTC")
+    import_fixes(project, pa.concat_tables(trip(days=day)[:1] for day in range(2)))
+    sent = [2**63 - 1 if day == far_day else 1000 for day in range(2)]
+    files = project.lake.catalog.rows((layer := project.layer("gps")).live_files("records"))
+    for file, ms in zip(sorted(files, key=lambda file: file.path), sent, strict=True):
+        retype(layer, file, lambda rows, ms=ms: rows.append_column("due", pa.array([ms], kind)))
+
+    rows = project.sql("FROM gps ORDER BY timestamp").to_arrow()
+
+    assert not [name for name in rows.column_names if AS_COUNTS in name]
+    assert rows["due"].cast(pa.int64()).to_pylist() == [
+        None if day == far_day else 1_000_000 for day in range(2)
+    ]
+    own = project.query("gps").to_arrow().sort_by("timestamp")
+    assert own["due"].cast(pa.int64()).to_pylist() == sent
+
+
 @pytest.mark.parametrize(
     ("query", "told"),
     [
@@ -124,6 +159,7 @@ def test_it_sees_what_is_not_published_yet_and_snapped_positions_lie_on_their_ro
         ("COPY gps TO 'out.csv'", "one query"),
         ("DROP TABLE gps", "one query"),
         ("SELECT ?", "parameter"),
+        ("FROM gps JOIN 'nope.csv' USING (vehicle_id)", "No files found.*nope.csv"),
     ],
 )
 def test_a_wrong_query_is_explained(new_project, query, told):
@@ -163,6 +199,18 @@ def test_a_feed_is_a_row_with_a_list_of_vehicles(new_project, broker):
         "a",
         "b",
     ]
+
+
+def test_the_command_starts_without_the_libraries_that_it_does_not_need(new_project):
+    import_fixes(project := new_project(), trip())
+    query = "SELECT max(timestamp) AS t, [count(*)] AS n, 'x'::blob AS b FROM gps"
+
+    done = roadlake(project.folder, "sql", query, env={"PYTHONVERBOSE": "1"})
+
+    imported = set(re.findall(r"(?m)^import '([\w.]+)'", done.stderr))
+    assert done.stdout.endswith("Z,[22],eA==\n") and "duckdb" in imported
+    needless = "alembic confluent_kafka numba pandas pyproj shapely sqlalchemy.dialects.postgresql"
+    assert not imported.intersection(needless.split())
 
 
 def test_the_command_writes_each_format_from_a_copy_in_an_awkward_folder(three_days, tmp_path):

@@ -5,9 +5,25 @@ Times are UTC milliseconds. Keys are names, hashes and random ids, never sequenc
 be copied between databases as they are.
 """
 
-from sqlalchemy import JSON, BigInteger, Column, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    ColumnElement,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
+
+
+def partial_index(name: str, *columns: ColumnElement, where: ColumnElement[bool]) -> None:
+    """Its migration makes it in PostgreSQL too. Saying so here would import that dialect."""
+    Index(name, *columns, sqlite_where=where)
+
 
 # Single values: the project's id, the storage that it owns, the last snapshot, the load target.
 facts = Table(
@@ -48,9 +64,8 @@ files = Table(
     Index("roadlake_files_by_owner", "owner", "kind", "state", "archived_at", "rows"),
     Index("roadlake_files_by_state", "state", "state_since"),
 )
-Index(
+partial_index(
     "roadlake_files_to_rewrite",
     *files.c["owner", "kind", "state", "writer"],
-    sqlite_where=files.c.writer.is_(None),
-    postgresql_where=files.c.writer.is_(None),
+    where=files.c.writer.is_(None),
 )
