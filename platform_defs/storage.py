@@ -25,10 +25,11 @@ from dagster._core.storage.sqlite_storage import DagsterSqliteStorage
 from dagster._serdes import ConfigurableClassData
 
 from platform_defs.event_packing import pack, unpack
+from roadlake.base.engines import new_engine
 
 _RUNS, _EVENTS, _TICKS = "history/runs.db", "history/runs/index.db", "schedules/schedules.db"
 
-#: Dagster opens an instance for each tick. Those of a process share the compiled statements.
+#: Dagster opens an instance for each tick. Those of a process share the connections.
 _engines: WeakValueDictionary[tuple[int, Path], sa.Engine] = WeakValueDictionary()
 
 
@@ -68,7 +69,7 @@ def _engine(path: Path) -> sa.Engine:
     if (engine := _engines.get((os.getpid(), path))) is None:
         url = sa.URL.create("sqlite", database=str(path))
         waiting = {"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-        engine = sa.create_engine(url, connect_args=waiting, max_overflow=-1)
+        engine = new_engine(url, connect_args=waiting, max_overflow=-1)
         sa.event.listen(engine, "connect", _configure)
         if path.match(_EVENTS):
             sa.event.listen(engine, "connect", _read_compressed)

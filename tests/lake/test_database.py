@@ -11,7 +11,7 @@ import roadlake
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.catalog.database import Catalog, get_fact, set_fact
 from roadlake.lake.catalog.migrations import VERSION_TABLE
-from roadlake.lake.catalog.schema import metadata
+from roadlake.lake.catalog.schema import facts, metadata
 from tests.support.processes import free_port
 
 
@@ -48,6 +48,22 @@ def test_writers_take_turns(new_project, each_catalog):
 
     with catalog.read() as tx:
         assert get_fact(tx, "count") == "40"
+
+
+def test_catalogs_share_compiled_statements_and_no_values(new_project, each_catalog):
+    catalogs = [new_project(**settings).lake.catalog for settings in ({}, each_catalog, {})]
+    for number, catalog in enumerate(catalogs):
+        with catalog.write() as tx:
+            set_fact(tx, f"name {number}", str(number))
+
+    found, compiled = [], set()
+    for number, catalog in enumerate(catalogs):
+        with catalog.read() as tx:
+            result = tx.execute(sa.select(facts.c.value).filter_by(name=f"name {number}"))
+            compiled.add(result.context.compiled)
+            found += result.scalars()
+
+    assert found == ["0", "1", "2"] and len(compiled) == 1 + bool(each_catalog)
 
 
 def test_an_unreachable_catalog_is_named_without_its_password():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from roadlake.base.engines import new_engine
 from roadlake.errors import DamagedFileError, ServiceError
 from roadlake.lake.catalog import migrations
 from roadlake.lake.catalog.database import insert_rows
@@ -103,7 +104,7 @@ def _writing(path: Path) -> Iterator[sqlite3.Connection]:
 
 def _opened(path: Path) -> AbstractContextManager[sa.Connection]:
     url = sa.URL.create("sqlite", database=str(path))
-    return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True).begin()
+    return new_engine(url, poolclass=sa.NullPool, hide_parameters=True).begin()
 
 
 def _but(table: sa.Table, fact: str) -> sa.ColumnElement[bool]:

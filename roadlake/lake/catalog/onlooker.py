@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from roadlake.base.engines import new_engine
 from roadlake.errors import ServiceError
 
 
@@ -14,7 +15,7 @@ class Onlooker:
     def __init__(self, path: Path) -> None:
         #: What is read: the catalog, or a copy that was brought up to date.
         self.source = path
-        self._engine = sa.create_engine(
+        self._engine = new_engine(
             sa.URL.create("sqlite", database=str(path)),
             creator=self._connect,
             poolclass=sa.NullPool,

@@ -11,6 +11,7 @@ import psycopg
 import sqlalchemy as sa
 from psycopg import sql
 
+from roadlake.base.engines import new_engine
 from roadlake.base.postgres.transactions import (
     change_tables,
     connection_options,
@@ -36,7 +37,7 @@ class PostgresqlCatalog:
         address = sa.make_url(url).set(drivername="postgresql+psycopg")
         _, given = address.get_dialect()().create_connect_args(address)
         self._options: dict[str, Any] = connection_options(dict(given), _CONNECT_TIMEOUT_S)
-        self.engine = sa.create_engine(
+        self.engine = new_engine(
             address,
             connect_args=self._options,
             # A writer must see what was committed while it waited for the lock.

@@ -9,6 +9,7 @@ import psutil
 import sqlalchemy as sa
 
 from roadlake.base import locks
+from roadlake.base.engines import new_engine
 from roadlake.base.folders import is_read_only, scratch_folder
 from roadlake.errors import ServiceError, SettingsError
 from roadlake.lake.catalog import migrations
@@ -41,7 +42,7 @@ class SqliteCatalog:
         self._path, self.place = path, str(path)
         # Only its holder can give up the write lock, so all that others can do is to say so.
         self._wait_s = 1.8 * locks.SILENCE_S
-        self.engine = sa.create_engine(
+        self.engine = new_engine(
             sa.URL.create("sqlite", database=str(path)),
             # We send BEGIN ourselves: the driver's would come late and could not be IMMEDIATE.
             connect_args={"timeout": self._wait_s, "isolation_level": None},
