@@ -12,13 +12,15 @@ _MODULES = [
     "roadlake.lake.storage.s3",
     "roadlake.lake.storage.s3_client",
     "roadlake.roads.pipeline",
+    "roadlake.tables.tables",
     "roadlake.traffic.road_speeds",
     "roadlake.traffic.timeline",
     # These libraries put them off until their first use.
     "dagster._core.executor.in_process",
     "dagster._core.secrets.env_file",
     "pyarrow.acero",
-    "upath",
+    "sqlalchemy.dialects.postgresql",
+    "upath.core",
 ]
 
 for module in _MODULES:

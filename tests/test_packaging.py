@@ -46,6 +46,13 @@ def install(what, folder):
     return folder / "bin" / "roadlake"
 
 
+def lend_compiled_code(folder):
+    """Compiling the matcher takes over a minute. The demo's test does that from a wheel."""
+    for path in (needs.REPOSITORY / "roadlake").rglob("*.nb[ci]"):
+        (copy := folder / path.relative_to(needs.REPOSITORY)).parent.mkdir(exist_ok=True)
+        shutil.copy(path, copy)
+
+
 def installed_files(environment):
     (record,) = environment.glob("lib/*/site-packages/roadlake-*.dist-info/RECORD")
     return {
@@ -85,6 +92,7 @@ def test_the_readmes_example_works_beside_the_manuals_own_assets(
     call(*UV, "pip", "install", "--python", venv, "--no-deps", *how, clone)
     (packages,) = venv.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    lend_compiled_code(clone if how else packages)
     project = new_project(dagster={"assets": "assets:my_assets"})
     project.maps.add(town)
     start = datetime(2025, 6, 3, 7, tzinfo=UTC)

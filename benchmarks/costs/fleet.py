@@ -131,12 +131,12 @@ def week(release, folder, options):
         new = sum(site.writer.send(to_records(moved(day.filter(is_late), d))) for d in range(7))
         before, figures = site.written(), site.step("command", "run")
         yield "a late week, fixes matched for each of its own", figures["matched"] / new
-        yield from _costs("a late week", figures["cpu_s"], site.written() - before)
+        yield from _costs("a late week", figures, site.written() - before)
 
         before = site.written()
         figures = site.step("command", "erase", "--vehicle", erased, "--yes")
         yield "erasing, fixes matched", figures["matched"]
-        yield from _costs("erasing", figures["cpu_s"], site.written() - before)
+        yield from _costs("erasing", figures, site.written() - before)
 
         cpu_s, rows = site.step("read_road", 60)["road"]
         yield "one road's 60 days, CPU-s", cpu_s
@@ -161,6 +161,7 @@ def trickle(release, folder, options):
     yield "fixes matched for each new one", figures["matched"] / new
     yield "MB written", sum(figures["bytes"].values()) / 1e6
     yield "CPU-s, with the three hours before", figures["cpu_s"]
+    yield from ((f"CPU-s in {part}", spent) for part, spent in _shares(figures))
     for kind in ("archive", "pieces", "fixes", "speeds", "tables"):
         yield f"MB of {kind}", figures["bytes"].get(kind, 0) / 1e6
 
@@ -192,7 +193,13 @@ def large_map(release, folder, _):
     yield "segments in PostGIS", segments
 
 
-def _costs(event, cpu_s, written):
-    yield f"{event}, CPU-s", cpu_s
+def _shares(figures):
+    """Only the calls themselves: not their Dagster runs, nor the columns that tables need."""
+    return ((part, figures.get(part, 0)) for part in ("trips", "publishing"))
+
+
+def _costs(event, figures, written):
+    yield f"{event}, CPU-s", figures["cpu_s"]
+    yield from ((f"{event}, CPU-s in {part}", spent) for part, spent in _shares(figures))
     names = "MB written", "PostGIS rows", "rows of the traffic graph"
     yield from ((f"{event}, {name}", n) for name, n in zip(names, written, strict=True))

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -38,10 +39,39 @@ def count_matched():
     return counts
 
 
+def time_parts():
+    """The CPU-s of trips and of publishing tables, in a release that has them."""
+    with suppress(ModuleNotFoundError):
+        from roadlake.roads.pipeline import Pipeline
+        from roadlake.roads.trips.stage import TripStage
+        from roadlake.tables.publisher import Publisher
+
+        for part, owner, methods in [
+            ("trips", TripStage, ["run"]),
+            ("trips", Pipeline, ["load_trips"]),
+            ("publishing", Publisher, ["is_due", "publish"]),
+        ]:
+            figures[part] = 0
+            for name in methods:
+                setattr(owner, name, timed(part, getattr(owner, name)))
+
+
+def timed(part, method):
+    def timing(*arguments, **options):
+        began = time.process_time()
+        try:
+            return method(*arguments, **options)
+        finally:
+            figures[part] += time.process_time() - began
+
+    return timing
+
+
 def command(*arguments):
     from roadlake_cli.main import main
 
     counts = count_matched()
+    time_parts()
     atexit.register(lambda: figures.update(matched=sum(counts)))
     sys.argv = ["roadlake", *arguments]
     main()
@@ -55,6 +85,7 @@ def trickle(messages, start_ms):
     from roadlake.streams.writer import Writer
 
     counts, now = count_matched(), [int(start_ms)]
+    time_parts()
     sent = pq.read_table(messages)
     flushes = (sent["sent_ms"].to_numpy() - now[0]) // FLUSH_MS
     with Project(".", lambda: now[0]) as project:

@@ -33,7 +33,7 @@ _OWN_SCHEMA = b"roadlake.schema"
 
 
 class Among(NamedTuple):
-    """The rows that have one of these values in a column."""
+    """The rows that have one of these values in a column, which is not one of times."""
 
     column: str
     values: Collection[Any]
@@ -98,13 +98,13 @@ def read_parquet(
     columns = [n for n, path in enumerate(paths) if path[0] in names]
     table = parquet.reader.read_row_groups(chosen, column_indices=columns, use_threads=False)
     table = table.rename_columns([names[name] for name in table.column_names])
-    table = conform_table(table, pa.schema(map(own.field, names.values()), own.metadata))
     firsts = np.cumsum([0, *(group.num_rows for group in groups)])
     numbers = np.concatenate([firsts[:0], *(np.arange(*firsts[n : n + 2]) for n in chosen)])
-    if among is None:
-        return table, numbers
-    is_ours = is_among(table, among)
-    return table.filter(is_ours), numbers[is_ours]
+    if among:  # First, so that only these rows are cast.
+        is_ours = is_among(table, among)
+        table, numbers = table.filter(is_ours), numbers[is_ours]
+    wanted_schema = pa.schema(map(own.field, names.values()), own.metadata)
+    return conform_table(table, wanted_schema), numbers
 
 
 def is_among(table: pa.Table, among: Among) -> np.ndarray:

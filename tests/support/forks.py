@@ -20,7 +20,8 @@ _LIBRARIES = [
     *("dagster._core.storage.sqlite_storage", "dagster._core.execution.execute_in_process"),
     *("numba", "pandas", "psycopg", "pyarrow.compute", "pyarrow.csv", "pyarrow.dataset"),
     *("pyarrow.parquet", "pydantic", "pyogrio", "shapely", "sqlalchemy.dialects.postgresql"),
-    *("fastavro", "typer", "upath", "yaml"),
+    *("fastavro", "fsspec", "lark", "msgspec", "psutil", "pyproj", "tenacity", "typer", "yaml"),
+    "upath.core",
 ]
 _idle = []
 
