@@ -33,6 +33,7 @@ _STEPS = Path(__file__).with_name("steps.py")
 _START = LAST_WEEK - timedelta(days=1)
 _LARGE_WINDOW = 10_000_000
 _LARGE_GRID = 2500  # About 2.7 million segments.
+_TRIPS = "spells", "trips", "stops"
 _STORED = """
 SELECT CASE WHEN state <> 'live' THEN 'replaced files'
     WHEN kind IN ('records', 'pieces', 'fixes', 'speeds') THEN kind
@@ -73,11 +74,13 @@ class Site:
             return connection.execute(query).fetchall()
 
     def written(self):
-        """Megabytes of files, rows of speeds and traces, and rows of the traffic graph."""
+        """Megabytes of files and of those for trips; rows of results and of the traffic graph."""
         time.sleep(1)  # The server counts a connection's rows as that ends.
         rows = dict(self.ask(_ROWS_WRITTEN))
         self._sizes.update({p: p.stat().st_size for p in (self.folder / "lake").rglob("*.*")})
-        return np.array([sum(self._sizes.values()) / 1e6, rows.get(False, 0), rows.get(True, 0)])
+        of_trips = (size for path, size in self._sizes.items() if path.parent.parent.name in _TRIPS)
+        megabytes = sum(self._sizes.values()) / 1e6, sum(of_trips) / 1e6
+        return np.array([*megabytes, rows.get(False, 0), rows.get(True, 0)])
 
 
 @contextmanager
@@ -201,5 +204,5 @@ def _shares(figures):
 def _costs(event, figures, written):
     yield f"{event}, CPU-s", figures["cpu_s"]
     yield from ((f"{event}, CPU-s in {part}", spent) for part, spent in _shares(figures))
-    names = "MB written", "PostGIS rows", "rows of the traffic graph"
+    names = "MB written", "MB of trips", "PostGIS rows", "rows of the traffic graph"
     yield from ((f"{event}, {name}", n) for name, n in zip(names, written, strict=True))

@@ -14,14 +14,18 @@ def conform_table(table: pa.Table, schema: pa.Schema, cast: Cast = pc.cast) -> p
         return table
     present = set(table.column_names)
     columns = [
-        pa.chunked_array(
-            [_conform(part, field.type, cast) for part in table[field.name].chunks], field.type
-        )
+        _conform_column(table[field.name], field.type, cast)
         if field.name in present
         else pa.nulls(table.num_rows, field.type)
         for field in schema
     ]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _conform_column(column: pa.ChunkedArray, kind: pa.DataType, cast: Cast) -> pa.ChunkedArray:
+    if not kind.num_fields and column.type == kind:  # Equal nested types may differ in field ids.
+        return column
+    return pa.chunked_array([_conform(part, kind, cast) for part in column.chunks], kind)
 
 
 def _conform(values: pa.Array, kind: pa.DataType, cast: Cast) -> pa.Array:

@@ -97,7 +97,8 @@ def read_parquet(
     names = {its: name for name, its in columns_to_read(stored, own.names).items() if wanted(name)}
     columns = [n for n, path in enumerate(paths) if path[0] in names]
     table = parquet.reader.read_row_groups(chosen, column_indices=columns, use_threads=False)
-    table = table.rename_columns([names[name] for name in table.column_names])
+    if len(stored) > len(own):
+        table = table.rename_columns([names[name] for name in table.column_names])
     firsts = np.cumsum([0, *(group.num_rows for group in groups)])
     numbers = np.concatenate([firsts[:0], *(np.arange(*firsts[n : n + 2]) for n in chosen)])
     if among:  # First, so that only these rows are cast.

@@ -34,12 +34,14 @@ class _Layout(NamedTuple):
     sorted_by: str
     row_group: int
     rising: list[str]
+    #: Columns with few different values, besides those that all kinds have.
+    repeating: tuple[str, ...] = ()
 
 
 _LAYOUTS = {
     # A piece has a few hundred numbers.
     "pieces": _Layout("vehicle_id", 512, ["entry_time.list.element", "exit_time.list.element"]),
-    "fixes": _Layout("vehicle_id", ROW_GROUP, ["timestamp"]),
+    "fixes": _Layout("vehicle_id", ROW_GROUP, ["timestamp"], ("distance_m",)),
     "speeds": _Layout("segment", ROW_GROUP, ["segment"]),
     **dict.fromkeys(["spells", "trips", "stops"], _Layout("vehicle_id", ROW_GROUP, [])),
 }
@@ -191,7 +193,7 @@ def _encode(kind: str, table: pa.Table) -> pa.Buffer:
     return write_parquet(
         sorted_by(table, layout.sorted_by, "window_start"),
         row_group_size=layout.row_group,
-        use_dictionary=["window_start", "vehicle_id", "reason"],
+        use_dictionary=["window_start", "vehicle_id", "reason", *layout.repeating],
         column_encoding=dict.fromkeys(layout.rising, "DELTA_BINARY_PACKED"),
         write_statistics=["window_start", layout.sorted_by],
     )
