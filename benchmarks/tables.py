@@ -130,6 +130,7 @@ def year(folder):
         add_history(catalog, 365, schema_hash=shape, definition=definition, writer=WRITER)
         with closing(sqlite3.connect(catalog)) as database, database:  # Nothing is to match those.
             database.execute(f"DELETE FROM roadlake_coverage WHERE fixes >= {FIXES_AN_HOUR}")
+            database.execute("UPDATE roadlake_tables SET mark = ''")  # No commit told of them.
 
         first = releases()["now"].measure(folder, [sys.executable, "-c", _PUBLISH])
         print("First time: {:.1f} CPU-s, {:,.0f} MB at most".format(*first), flush=True)

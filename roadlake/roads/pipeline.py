@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -83,7 +84,8 @@ class Pipeline:
                 source = FixSource(result_set, self.layer)
                 self.maps.keep_graph(result_set.map_id)
                 if result_set.serves:  # So that SQL finds the roads of every result.
-                    keep_segments(self.sets.lake, self.maps, result_set)
+                    with suppress(*FILE_ERRORS):  # Matching tells of a bad graph.
+                        keep_segments(self.sets.lake, self.maps, result_set)
                 shard = result_set.share_for(due.shard) or WHOLE
                 matcher = Matcher(self.sets, self.maps, source, self.settings, result_set, shard)
                 for count, portion in self._match_each(matcher, counters):
