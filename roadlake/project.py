@@ -23,14 +23,14 @@ from roadlake.lake.storage.choose import open_storage
 from roadlake.lake.storage.local import LocalStorage
 from roadlake.roads import windows
 from roadlake.roads.base_maps import Maps
+from roadlake.roads.lineups import profiles_with_results
 from roadlake.roads.map_inbox import Inbox
 from roadlake.roads.recipe import recipe_of
-from roadlake.roads.result_sets import ResultSet, ResultSets, profiles_with_results
+from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.settings.base import milliseconds, suggestion
 from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile, of_profile
 from roadlake.settings.plugins import load_plugin
 from roadlake.settings.project import FILE_NAME, load_settings, project_folder
-from roadlake.streams.kafka import Kafka
 from roadlake.tables import published
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from roadlake.roads.traces import MatchedTraces
     from roadlake.roads.trips.days import TripDays
     from roadlake.roads.trips.reading import Stops, Trips
+    from roadlake.streams.kafka import Kafka
     from roadlake.tables.tables import Tables
     from roadlake.traffic.road_speeds import RoadSpeeds
     from roadlake.traffic.routes import Routes
@@ -244,7 +245,9 @@ class Project:
         return bool(self.settings.kafka and self.settings.layers[layer].topic)
 
     @cached_property
-    def kafka(self) -> Kafka:
+    def kafka(self) -> "Kafka":
+        from roadlake.streams.kafka import Kafka
+
         if self.settings.kafka is None:
             raise SettingsError(
                 f"{self.folder / 'roadlake.yaml'} names no broker. Add a line like\n"

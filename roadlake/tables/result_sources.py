@@ -14,8 +14,8 @@ from roadlake.maps.segments import SEGMENTS
 from roadlake.roads.base_maps import Maps
 from roadlake.roads.days import changes_by_day, total_changes
 from roadlake.roads.labels import LABELS, labels_of
+from roadlake.roads.lineups import ResultSet, served_spans
 from roadlake.roads.products import STORED
-from roadlake.roads.result_sets import ResultSet, served_spans
 from roadlake.roads.results import Results, in_period
 from roadlake.roads.segment_files import keep_segments, segment_files
 from roadlake.roads.trips.days import all_versions, file_of, total_version
@@ -144,11 +144,12 @@ class TripSource(TableSource):
 
 def result_sources(lake: Lake, maps_of: Callable[[VehicleProfile], Maps]) -> list[TableSource]:
     return [
-        SegmentSource("segments", lake, maps_of),
         ResultSource("speeds", lake, "speeds"),
         # A piece may begin before its window.
         ResultSource("matched_traces", lake, "pieces", {"start": DAY_MS, "end": DAY_MS}),
         ResultSource("matched_fixes", lake, "fixes", {"timestamp": 0}),
         TripSource("trips", lake),
         TripSource("stops", lake),
+        # Published last, so that it has a profile whose first results come meanwhile.
+        SegmentSource("segments", lake, maps_of),
     ]

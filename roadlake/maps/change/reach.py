@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from roadlake.maps.cells import Cells
+from roadlake.maps.cells import DegreeGrid
 from roadlake.maps.change.diff import MapDiff
 from roadlake.maps.change.twins import NONE
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import segment_points
 
 # About 100 m. A change reaches into the cells around its own, which covers the matcher's search.
-_CELLS = Cells(0.0009)
+_CELLS = DegreeGrid(0.0009)
 _BUCKET_BITS = 26
 
 
