@@ -161,7 +161,7 @@ class Project:
     def routes(self) -> "Routes":
         from roadlake.traffic.routes import Routes
 
-        return Routes(self.speeds, self.settings.traffic)
+        return Routes(self.speeds, self.trip_days)
 
     @cached_property
     def loads(self) -> "Loads":

@@ -6,6 +6,7 @@ import typer
 
 import roadlake
 from roadlake_cli.options import AsJson, Profile, parse_time
+from roadlake_cli.profiles import with_results
 from roadlake_cli.terminal import note, print_json, print_table
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def route(
     places = parse_place("--start", start), parse_place("--end", end)
     time = None if at == "now" else parse_time("--at", at)
     with roadlake.open() as project:
-        found = project.of_profile(profile).routes.between(*places, time, min_vehicles)
+        found = with_results(project, profile).routes.between(*places, time, min_vehicles)
     for name, gap_m in (("start", found.start_gap_m), ("end", found.end_gap_m)):
         if gap_m >= _NOTABLE_GAP_M:
             note(f"The {name} lies {gap_m:.0f} m from the route, and that part is not counted.")
@@ -51,13 +52,13 @@ def _describe(found: "Route") -> None:
         f"setting out at {found.departure:%Y-%m-%d %H:%M} UTC."
     )
     if usual := found.usual:
-        basis = "passages of this route" if usual.basis == "passages" else "drives of this length"
+        basis = "between these places" if usual.basis == "passages" else "of about this length"
         print(
             f"Usually {usual.share:.0%} take {_minutes(usual.low_s)} to {_minutes(usual.high_s)}, "
-            f"going by {usual.count:,} {basis}."
+            f"going by {usual.count:,} trips {basis}."
         )
     else:
-        print("Too few vehicles have driven to tell the usual range.")
+        print("The fleet has made too few such trips to tell the usual range.")
     if found.driven_share:
         print(f"The fleet has driven {found.driven_share:.0%} of this way.\n")
     else:

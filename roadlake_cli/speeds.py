@@ -22,6 +22,7 @@ from roadlake_cli.options import (
     parse_period,
     parse_time,
 )
+from roadlake_cli.profiles import with_results
 from roadlake_cli.terminal import counted, note, output_to
 
 if TYPE_CHECKING:
@@ -81,8 +82,8 @@ def speeds(
         raise InputError("Valhalla gets the typical week. Leave out --at, --from, --to and --by.")
     area, file_format = parse_area(bbox, polygon), file_format or format_for(output, _ENDINGS)
     with roadlake.open() as whole:
-        project = whole.of_profile(profile)
-        _check_choices(project, area)
+        project = with_results(whole, profile)
+        _check_area(project, area)
         if file_format == "valhalla":
             _export_to_valhalla(project, url or "", output or Path(), area, min_vehicles)
             return
@@ -99,12 +100,9 @@ def speeds(
             _name_map(project, map_id_of(rows))
 
 
-def _check_choices(project: "Project", area: "shapely.Geometry | None") -> None:
+def _check_area(project: "Project", area: "shapely.Geometry | None") -> None:
     from roadlake.traffic.selection import segments_in
 
-    project.result_sets.require_active()
-    if (others := project.settings.matched_profiles) and project.profile not in others:
-        note(f"No layer has the profile {project.profile}. Give --profile {' or '.join(others)}.")
     graphs = (project.maps.graph(each.map_id) for each, _ in project.result_sets.serving())
     if area and not any(segments_in(graph, area).any() for graph in graphs):
         raise InputError("No road of the map lies in that area. Longitude comes before latitude.")

@@ -20,6 +20,7 @@ from roadlake_cli.options import (
     format_for,
     parse_period,
 )
+from roadlake_cli.profiles import with_results
 from roadlake_cli.terminal import counted, note, output_to
 
 if TYPE_CHECKING:
@@ -89,10 +90,7 @@ def _write(
     since, until = parse_period(start, end)
     chosen = file_format or format_for(output, TABLE_ENDINGS)
     with roadlake.open() as whole, output_to(output, chosen == "parquet") as out:
-        project = whole.of_profile(profile)
-        project.result_sets.require_active()
-        if (others := project.settings.matched_profiles) and profile not in others:
-            note(f"No layer has the profile {profile}. Give --profile {' or '.join(others)}.")
+        project = with_results(whole, profile)
         write_rows(read(project, since, until), chosen, out)
         first, last = period_between(since, until)
         if due := project.trip_days.due(Period(first - DAY_MS + 1, last)):

@@ -26,17 +26,17 @@ class EngineError(ServiceError):
     """The engine cannot be used at all for now."""
 
 
-class Routes(NamedTuple):
+class ChosenRoutes(NamedTuple):
     stops: np.ndarray  # a `records.STOP` for each anchor
     legs: np.ndarray  # of `records.LEG`, route after route in driving order
 
 
 # Takes `records.ANCHOR`s: thinned, free of jumps, in order. It is called from several threads, and
 # its answer for a stretch must not depend on the other stretches.
-Engine = Callable[[RoadGraph, np.ndarray], Routes]
+Engine = Callable[[RoadGraph, np.ndarray], ChosenRoutes]
 
 
-def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> Routes:
+def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> ChosenRoutes:
     """A hidden Markov model over the graph's segments."""
     network = network_of(graph)
     most_roads = network.habits.most_roads
@@ -60,5 +60,5 @@ def builtin_engine(graph: RoadGraph, anchors: np.ndarray) -> Routes:
         legs = np.empty(len(anchors) * room, LEG)
         count = find_routes(network, anchors, lattice, search, stops, legs)
         if count != OUT_OF_ROOM:
-            return Routes(stops, legs[:count])
+            return ChosenRoutes(stops, legs[:count])
         room *= 4

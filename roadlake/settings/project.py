@@ -25,7 +25,7 @@ from roadlake.settings.operations import AlertSettings, DagsterSettings
 from roadlake.settings.storage import S3Settings
 from roadlake.settings.topics import TopicSettings
 from roadlake.settings.traffic import TrafficSettings
-from roadlake.settings.trips import TripSettings, Zones
+from roadlake.settings.trips import TripSettings, ZoneSettingsOrPath
 
 FILE_NAME = "roadlake.yaml"
 
@@ -54,7 +54,7 @@ class ProjectSettings(Section):
     maps: MapSettings = MapSettings()
     traffic: TrafficSettings = TrafficSettings()
     trips: TripSettings = TripSettings()
-    zones: Zones | None = None
+    zones: ZoneSettingsOrPath | None = None
     topics: TopicSettings = TopicSettings()
     http: HttpSettings = HttpSettings()
     dagster: DagsterSettings = DagsterSettings()

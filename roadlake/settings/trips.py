@@ -27,7 +27,8 @@ class ZoneSettings(Section):
     field: str | None = None
 
 
-Zones = Annotated[
+#: A path alone will do.
+ZoneSettingsOrPath = Annotated[
     ZoneSettings,
     BeforeValidator(lambda given: {"file": given} if isinstance(given, str) else given),
 ]

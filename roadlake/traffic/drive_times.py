@@ -1,12 +1,11 @@
 """How long segments take to drive, in steps of five minutes, from the traffic graph."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from roadlake.base.clock import DAY_MS, MINUTE_MS
+from roadlake.base.clock import MINUTE_MS
 from roadlake.traffic.forecast import Forecast
 from roadlake.traffic.model import TrafficModel
 from roadlake.traffic.week import slots_of
@@ -37,11 +36,8 @@ def drive_times(
     model: TrafficModel, steps: Iterable[int], min_vehicles: int, few: np.ndarray | None = None
 ) -> Iterator[tuple[int, DriveTimes]]:
     """Of all segments, or of a `few` ascending ones."""
-    # Steps that lie far apart must not read all that is between them.
-    ordered = np.array(sorted(steps), np.int64)
-    groups = np.cumsum(np.diff(ordered, prepend=ordered[:1]) > DAY_MS)
-    for _, group in groupby(zip(groups, ordered.tolist(), strict=True), lambda pair: pair[0]):
-        for traffic in model.forecasts([step for _, step in group], min_vehicles, few):
+    if ordered := sorted(steps):
+        for traffic in model.forecasts(ordered, min_vehicles, few):
             yield traffic.time_ms, _of_forecast(traffic, min_vehicles)
 
 

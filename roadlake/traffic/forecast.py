@@ -1,6 +1,8 @@
 """The traffic graph at one time: fresh measurements, fading into the profile."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ from roadlake.maps.segments import ABOUT_ROAD, SEGMENTS, describe_segments
 from roadlake.traffic.borrowing import trust
 from roadlake.traffic.profile import Profile
 from roadlake.traffic.week import slots_of
+from roadlake.traffic.window_speeds import MEASURED
 
 #: A measurement holds in full for the first, and has faded away after the second.
 FRESH_MS, FORGOTTEN_MS = 15 * MINUTE_MS, 90 * MINUTE_MS
@@ -20,6 +23,8 @@ _HALF_LIFE_MS = 5 * MINUTE_MS
 _DOUBT_PASSES = (0.25, 4.0)
 _PLENTY_TRAVERSALS = 50
 _ENOUGH_SHARE = 0.6
+# Segments times the windows and times that are worked out together.
+_VALUES_AT_ONCE = 500_000
 
 VALUES = pa.schema(
     [
@@ -82,55 +87,102 @@ class Forecast:
         return pa.table(columns, schema=TRAFFIC)
 
 
-def forecast(
-    profile: Profile, speeds: pa.Table, window_ms: int, time_ms: int, is_ahead: bool = False
-) -> Forecast:
-    """From the measured `speeds` that are known. Nothing that `is_ahead` counts as observed."""
-    length_m, count = profile.length_m, len(profile.length_m)
-    starts = speeds["window_start"].cast(pa.int64()).to_numpy()
-    recent = (starts <= time_ms) & (starts + window_ms > time_ms - FORGOTTEN_MS)
-    speeds, starts = speeds.filter(recent), starts[recent]
-    seen, place = np.unique(speeds["segment"].to_numpy(), return_inverse=True)
+def forecasts(
+    profile: Profile,
+    windows: Mapping[int, np.ndarray],
+    window_ms: int,
+    times_ms: Sequence[int],
+    now_ms: int,
+    min_vehicles: int = 1,
+) -> Iterator[Forecast]:
+    """From the `MEASURED` windows that are known, by ascending start.
 
-    def most(values: np.ndarray) -> np.ndarray:
-        found = np.full(len(seen), values.min(initial=0), values.dtype)
-        np.maximum.at(found, place, values)
-        return found
+    Nothing after `now_ms` counts as observed.
+    """
+    count, starts, times = len(profile.length_m), np.array([*windows], int), np.array(times_ms)
+    rows = np.concatenate([np.empty(0, MEASURED), *windows.values()])
+    window = np.repeat(np.arange(len(starts)), [len(each) for each in windows.values()])
+    is_used = rows["vehicles"] >= min_vehicles
+    if not is_used.all():
+        rows, window = rows[is_used], window[is_used]
+    is_seen = np.zeros(count, bool)
+    is_seen[rows["segment"]] = True
+    seen, place = np.flatnonzero(is_seen), (np.cumsum(is_seen) - 1)[rows["segment"]]
 
-    newest = most(starts)
-    weight = 0.5 ** ((newest[place] - starts) / _HALF_LIFE_MS)
-    passes = np.bincount(place, weight * speeds["distance_m"].to_numpy()) / length_m[seen]
-    taken_s = np.bincount(place, weight * speeds["duration_s"].to_numpy())
+    slots = slots_of(np.append(times, starts + window_ms // 2), profile.zone)
+    distinct, which = np.unique(slots, return_inverse=True)
+    usual_s = np.stack([profile.typical_s(slot)[seen] for slot in distinct.tolist()])
+    kinds = np.float32, bool, np.float32, np.int32, np.int32
+    found = [np.empty((len(times), len(seen)), kind) for kind in kinds]
+    at_once = _VALUES_AT_ONCE // len(slots) + 1
+    for first in range(0, len(seen), at_once):
+        some = slice(first, first + at_once)
+        ours = np.flatnonzero((first <= place) & (place < some.stop))
+        measured = np.zeros((len(starts), len(seen[some])), MEASURED)
+        measured.put(window[ours] * measured.shape[1] + place[ours] - first, rows.take(ours))
+        now_s, then_s = np.split(usual_s[which, some], [len(times)])
+        recent = _recent(measured, starts, window_ms, times)
+        blended = _blend(profile, seen[some], recent, then_s, now_s, times <= now_ms)
+        for whole, part in zip(found, blended, strict=True):
+            whole[:, some] = part
 
-    # What carries over is the departure from what was typical then, so a daily jam clears on time.
-    usual_s = np.empty(len(seen))
-    slots = slots_of(newest + window_ms // 2, profile.zone)
-    for slot in np.unique(slots).tolist():
-        usual_s[slots == slot] = profile.typical_s(slot)[seen[slots == slot]]
-    doubt = np.interp(profile.traversals[seen], (0, _PLENTY_TRAVERSALS), _DOUBT_PASSES)
-    factor, share = trust(passes, taken_s, usual_s, doubt)
-    age_ms = time_ms - (newest + window_ms)
-    fade = np.interp(age_ms, (FRESH_MS, FORGOTTEN_MS), (1, 0)) ** 2
-    observed = (age_ms <= FRESH_MS) & (share >= _ENOUGH_SHARE) & (not is_ahead)
+    for time_ms, slot, *values in zip(times_ms, slots.tolist(), *found, strict=False):
+        typical_kmh = (3.6 * profile.length_m / profile.typical_s(slot)).astype(np.float32)
+        unseen = [np.zeros(count, kind) for kind in kinds[1:-1]]
+        speed_kmh, *others = arrays = [typical_kmh.copy(), *unseen, profile.vehicles.copy()]
+        for array, of_seen in zip(arrays, values, strict=True):
+            array[seen] = of_seen
+        yield Forecast(profile, time_ms, speed_kmh, typical_kmh, *others)
 
-    (slot,) = slots_of(np.array([time_ms]), profile.zone).tolist()
-    typical_kmh = (3.6 * length_m / profile.typical_s(slot)).astype(np.float32)
-    measured_kmh = 3.6 * passes * length_m[seen] / taken_s
-    predicted_kmh = typical_kmh[seen] / (1 + (factor - 1) * fade)
 
-    def spread(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-        others[seen] = values
-        return others
+class _Recent(NamedTuple):
+    """What is not yet forgotten, as `[time, segment]`."""
 
-    vehicles = np.maximum(most(speeds["vehicles"].to_numpy()), profile.vehicles[seen])
-    traversals = np.bincount(place, speeds["traversals"].to_numpy())
-    return Forecast(
-        profile,
-        time_ms,
-        speed_kmh=spread(np.where(observed, measured_kmh, predicted_kmh), typical_kmh.copy()),
-        typical_kmh=typical_kmh,
-        is_observed=spread(observed, np.zeros(count, bool)),
-        recent_share=spread(np.where(observed, 1, share * fade), np.zeros(count, np.float32)),
-        recent_traversals=spread(traversals, np.zeros(count, np.int32)),
-        vehicles=spread(vehicles, profile.vehicles.copy()),
+    newest: np.ndarray  # the number of its window
+    age_ms: np.ndarray  # since that ended
+    # Older windows count for less in these two.
+    distance_m: np.ndarray
+    duration_s: np.ndarray
+    traversals: np.ndarray
+    vehicles: np.ndarray
+
+
+def _recent(measured: np.ndarray, starts: np.ndarray, window_ms: int, times: np.ndarray) -> _Recent:
+    """Of `MEASURED` as `[window, segment]`, with zeros where nobody drove."""
+    vehicles, since_ms = measured["vehicles"].copy(), times[:, None] - starts
+    counts = (since_ms >= 0) & (since_ms < FORGOTTEN_MS + window_ms)
+    weights = np.exp2(-since_ms / _HALF_LIFE_MS, where=counts, out=np.zeros(counts.shape))
+    numbers = np.arange(len(starts))[:, None] * (measured["duration_s"] > 0)
+    newest = np.maximum.accumulate(numbers)[np.maximum((since_ms >= 0).sum(axis=1) - 1, 0)]
+    scale = np.take_along_axis(weights, newest, axis=1)
+    np.divide(1, scale, where=scale > 0, out=scale)
+    return _Recent(
+        newest,
+        times[:, None] - (starts + window_ms)[newest],
+        weights @ measured["distance_m"].astype(float) * scale,
+        weights @ measured["duration_s"].astype(float) * scale,
+        counts.astype(float) @ measured["traversals"].astype(float),
+        np.stack([vehicles[those].max(axis=0, initial=0) for those in counts]),
     )
+
+
+def _blend(
+    profile: Profile,
+    segments: np.ndarray,
+    recent: _Recent,
+    then_s: np.ndarray,
+    now_s: np.ndarray,
+    is_past: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """`then_s` has the typical times of each window, and `now_s` those of each time."""
+    length_m = profile.length_m[segments]
+    # What carries over is the departure from what was typical then, so a daily jam clears on time.
+    usual_s = np.take_along_axis(then_s, recent.newest, axis=0)
+    doubt = np.interp(profile.traversals[segments], (0, _PLENTY_TRAVERSALS), _DOUBT_PASSES)
+    factor, share = trust(recent.distance_m / length_m, recent.duration_s, usual_s, doubt)
+    fade = np.clip((FORGOTTEN_MS - recent.age_ms) / (FORGOTTEN_MS - FRESH_MS), 0, 1) ** 2
+    is_observed = (recent.age_ms <= FRESH_MS) & (share >= _ENOUGH_SHARE) & is_past[:, None]
+    kmh = 3.6 * length_m / now_s / (1 + (factor - 1) * fade)
+    np.divide(3.6 * recent.distance_m, recent.duration_s, where=is_observed, out=kmh)
+    vehicles = np.maximum(recent.vehicles, profile.vehicles[segments])
+    return kmh, is_observed, np.where(is_observed, 1, share * fade), recent.traversals, vehicles

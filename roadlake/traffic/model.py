@@ -1,24 +1,26 @@
 """One result set's speeds as people ask for them: measured, typical, and at a given time."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from roadlake.base.clock import Period
+from roadlake.base.clock import DAY_MS, Period
 from roadlake.base.parquet import Among
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.segments import ABOUT_ROAD, SEGMENTS, describe_segments
 from roadlake.roads.result_sets import ResultSet, ResultSets
 from roadlake.roads.results import Results
-from roadlake.roads.speeds import SPEEDS
-from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast, forecast
+from roadlake.traffic.forecast import FORGOTTEN_MS, Forecast, forecasts
 from roadlake.traffic.profile import DRIVEN, Profile
-from roadlake.traffic.stored import ROADS, TALLIES, stored_profile
+from roadlake.traffic.stored import ROADS, TALLIES, StoredProfile, stored_profile
 from roadlake.traffic.week import SLOTS
+from roadlake.traffic.window_speeds import WindowSpeeds
 
 PROFILES = pa.schema(
     [
@@ -39,20 +41,24 @@ class TrafficModel:
     def __init__(self, sets: ResultSets, result_set: ResultSet, graph: RoadGraph) -> None:
         self._sets, self.result_set, self.graph = sets, result_set, graph
         self._results = Results(sets.lake, result_set)
+        self._windows, self._lock = WindowSpeeds(self._results), threading.Lock()
         self._loaded: tuple[str | None, Profile] | None = None
 
     def profile(self) -> Profile:
         """The newest one. Before the first training, it holds the map's own speeds."""
-        stored, lake = stored_profile(self._sets, self.result_set), self._sets.lake
-        if self._loaded is None or self._loaded[0] != stored.id:
-            if stored.id is None:
-                self._loaded = None, Profile.untrained(self.graph)
-            else:
-                with lake.opening(stored.file(ROADS).path) as file:
-                    driven = pq.ParquetFile(file, page_checksum_verification=True).read()
-                tallies = partial(lake.opening, stored.file(TALLIES).path)
-                self._loaded = stored.id, Profile(self.graph, driven, tallies)
-        return self._loaded[1]
+        with self._lock:
+            stored = stored_profile(self._sets, self.result_set)
+            if self._loaded is None or self._loaded[0] != stored.id:
+                self._loaded = stored.id, self._load(stored)
+            return self._loaded[1]
+
+    def _load(self, stored: StoredProfile) -> Profile:
+        if stored.id is None:
+            return Profile.untrained(self.graph)
+        opening = self._sets.lake.opening
+        with opening(stored.file(ROADS).path) as file:
+            driven = pq.ParquetFile(file, page_checksum_verification=True).read()
+        return Profile(self.graph, driven, partial(opening, stored.file(TALLIES).path))
 
     def measured(
         self, period: Period, min_vehicles: int = 1, segments: list[int] | None = None
@@ -70,15 +76,13 @@ class TrafficModel:
         With a `few` ascending segments, the forecasts' arrays have just those.
         """
         width, now = self.result_set.window_ms, self._sets.lake.catalog.now_ms()
-        recent = Period(min(times_ms) - FORGOTTEN_MS - width, max(times_ms) + 1)
-        measured = self.measured(recent, min_vehicles, None if few is None else few.tolist())
-        tables = [table.select(SPEEDS.names) for table in measured]
-        speeds, profile = pa.concat_tables([SPEEDS.empty_table(), *tables]), self.profile()
-        if few is not None:
-            places = np.searchsorted(few, speeds["segment"].to_numpy())
-            speeds = speeds.drop("segment").append_column("segment", [places]).combine_chunks()
-            profile = profile.of_few(few)
-        return (forecast(profile, speeds, width, time, is_ahead=time > now) for time in times_ms)
+        profile = self.profile() if few is None else self.profile().of_few(few)
+        # Times that lie far apart must not read all that is between them.
+        for _, group in groupby(times_ms, lambda time: (time - times_ms[0]) // DAY_MS):
+            times = list(group)
+            recent = Period(min(times) - FORGOTTEN_MS - width + 1, max(times) + 1)
+            windows = self._windows.within(recent, few)
+            yield from forecasts(profile, windows, width, times, now, min_vehicles)
 
     def profiles(self) -> Iterator[pa.Table]:
         profile = self.profile()

@@ -1,35 +1,30 @@
 """What is kept between the routes on one result set, so that each is quick."""
 
 import threading
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from roadlake.base.clock import ALWAYS, DAY_MS, HOUR_MS, Period
-from roadlake.roads.days import Day
-from roadlake.roads.result_files import ResultFile
+from roadlake.base.clock import DAY_MS, HOUR_MS, Period
+from roadlake.errors import InputError
 from roadlake.roads.result_sets import ResultSets
-from roadlake.roads.results import Results
 from roadlake.traffic.drive_times import STEP_MS, DriveTimes, drive_times, step_of
-from roadlake.traffic.drives import COLUMNS, steps_of
 from roadlake.traffic.forecast import FORGOTTEN_MS
 from roadlake.traffic.model import TrafficModel
+from roadlake.traffic.past_trips import NewestTrips
 from roadlake.traffic.profile import Profile
-from roadlake.traffic.route_ends import spots_on
+from roadlake.traffic.route_ends import Place, spots_near
 from roadlake.traffic.router import Router, Spots, Way, turn_costs_s
-from roadlake.traffic.usual import Experience, FindWay, Matched
+from roadlake.traffic.usual import MOST_TRIED, Experience, FindWay
 
 _U_TURN_S = 60.0
 # Paid on leaving a road that is open only to those with business there, so none is a short cut.
 _TRESPASS_S = 3600.0
 # For a first guess at how far ahead times are needed, by the straight line.
 _SLOW_MPS, _LEAST_AHEAD_MS = 4.0, 2 * STEP_MS
-# Limits of memory: the times of segments in one search and in all, and the drives for ranges.
+# Limits of memory: the times of segments in one search and in all.
 _MOST_STEPS, _MOST_SEARCHED, _MOST_KEPT = 24, 30_000_000, 10_000_000
-_MOST_DRIVEN_M, _WAYS_KEPT = 100_000_000, 1000
 
 
 class Plan(NamedTuple):
@@ -44,9 +39,8 @@ class _Step(NamedTuple):
 
 
 class Planner:
-    def __init__(self, sets: ResultSets, model: TrafficModel, history_days: int) -> None:
-        self._sets, self.model, self._history_days = sets, model, history_days
-        self._results = Results(sets.lake, model.result_set)
+    def __init__(self, sets: ResultSets, model: TrafficModel, trips: NewestTrips) -> None:
+        self._sets, self.model, self._trips = sets, model, trips
         graph = model.graph
         turn_s = turn_costs_s(graph, graph.turn_is_legal, _U_TURN_S)
         is_restricted = graph.road_restricted[graph.segment_road]
@@ -57,8 +51,7 @@ class Planner:
         self._open_m = graph.segment_length_m * graph.segment_is_open
         self._lock = threading.Lock()
         self._steps: dict[tuple[object, ...], _Step] = {}
-        self._pieces: dict[str, tuple[ResultFile, pa.Table]] = {}
-        self._experience: tuple[object, Experience] | None = None
+        self._experience: Experience | None = None
         self._usual_ways = lru_cache(1)(self._usual_ways_by)
 
     def plan(
@@ -80,29 +73,28 @@ class Planner:
                 return Plan(way, {ms: step.times.of(way.segments) for ms, step in steps.items()})
             ahead_ms = 1250 * way.drive_s
 
-    def experience(self, profile: Profile) -> Experience:
-        """Of the newest drives. New data, late data and erasure reach them at once."""
-        ours = self.model.result_set
-        days = self._sets.days(ours, ALWAYS, self._history_days)
-        days = [day for day in days if day.result_set == ours.id]
-        version = profile, _version(days)
+    def experience(self, profile: Profile, served: Period) -> Experience:
+        """Of the trips on the days that this map serves: on others, the roads were different."""
         with self._lock:
-            if self._experience is None or self._experience[0] != version:
-                pieces = self._read(self._results.parts("pieces", self._newest(days)))
-                steps = steps_of(pieces, parking_ms=ours.after_ms)
-                self._experience = version, Experience(profile, steps, self._usual_ways(profile))
-            return self._experience[1]
+            trips, known = self._trips.within(served), self._experience
+            if known is None or known.trips is not trips or known.profile is not profile:
+                known = self._experience = Experience(profile, trips, self._usual_ways(profile))
+            return known
 
     def _usual_ways_by(self, profile: Profile) -> FindWay:
         graph, seconds = self.model.graph, profile.pass_s[self._originals][None]
         top_mps = max(float((self._open_m / seconds).max()), _SLOW_MPS)
 
-        @lru_cache(_WAYS_KEPT)
-        def find(start: Matched, end: Matched) -> tuple[np.ndarray, np.ndarray] | None:
-            starts, ends = spots_on(graph, *start, is_end=False), spots_on(graph, *end, is_end=True)
-            if not (
-                len(ends.segment) and (way := self._router.way(starts, ends, seconds, top_mps))
-            ):
+        @lru_cache(4 * MOST_TRIED)
+        def find(start: Place, end: Place) -> tuple[np.ndarray, np.ndarray] | None:
+            try:
+                (starts, _), (ends, _) = (
+                    spots_near(graph, start, False),
+                    spots_near(graph, end, True),
+                )
+            except InputError:
+                return None
+            if (way := self._router.way(starts, ends, seconds, top_mps)) is None:
                 return None
             since, until = way.cuts(starts, ends)
             return way.segments, until - since
@@ -113,7 +105,8 @@ class Planner:
         ours, now_ms = self.model.result_set, self._sets.lake.catalog.now_ms()
         since_ms = steps[0] - FORGOTTEN_MS - ours.window_ms
         days = self._sets.days(ours, Period(since_ms - since_ms % DAY_MS, steps[-1] + 1))
-        keys = {ms: (ms, ms > now_ms, min_vehicles, profile, _version(days)) for ms in steps}
+        version = tuple((day.start, day.changes) for day in days)
+        keys = {ms: (ms, ms > now_ms, min_vehicles, profile, version) for ms in steps}
         with self._lock:
             lacking = [ms for ms in steps if keys[ms] not in self._steps]
             for ms, times in drive_times(self.model, lacking, min_vehicles):
@@ -125,31 +118,3 @@ class Planner:
             others = [item for item in self._steps.items() if item[0][3] is profile]
             self._steps = dict(others[max(len(others) - room, 0) :]) | found
         return dict(zip(steps, found.values(), strict=True))
-
-    def _newest(self, days: list[Day]) -> Period:
-        """The windows of as many drives as are kept."""
-        if not days:
-            return Period(0, 0)
-        left_m = _MOST_DRIVEN_M
-        for day in days:
-            if day.totals["distance_m"] > left_m:
-                period = Period(day.start, day.start + DAY_MS)
-                windows: dict[int, Counter[str]] = self._results.totals_by_window(period, "pieces")
-                for start, totals in reversed(windows.items()):
-                    if (left_m := left_m - totals["distance_m"]) < 0:
-                        return Period(start, days[0].start + DAY_MS)
-            left_m -= day.totals["distance_m"]
-        return Period(days[-1].start, days[0].start + DAY_MS)
-
-    def _read(self, parts: list[ResultFile]) -> list[pa.Table]:
-        """Only the files that are new, or whose current rows have changed."""
-        kept = self._pieces
-        new = [part for part in parts if kept.get(part.file_id, (None,))[0] != part]
-        for part, table in zip(new, self._results.read_each(new, columns=COLUMNS), strict=True):
-            kept[part.file_id] = part, table.select(COLUMNS)
-        self._pieces = {part.file_id: kept[part.file_id] for part in parts}
-        return [table for _, table in self._pieces.values()]
-
-
-def _version(days: list[Day]) -> tuple[object, ...]:
-    return tuple((day.start, day.changes) for day in days)

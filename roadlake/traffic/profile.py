@@ -7,21 +7,15 @@ the segment's own pace, the weekly rhythm of its road class, and its own departu
 import copy
 import json
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.dataset
 
 from roadlake.maps.graph import RoadGraph
 from roadlake.traffic.borrowing import narrow_down, trust
-from roadlake.traffic.tallies import BY_SLOT
+from roadlake.traffic.cells import Cells, KeptCells, OpenTallies, read_cells
 from roadlake.traffic.week import SLOTS, neighbourhoods
-
-OpenTallies = Callable[[], AbstractContextManager[pa.NativeFile]]
 
 #: One row for each segment that was driven. What holds for classes is in the metadata.
 DRIVEN = pa.schema(
@@ -58,23 +52,16 @@ _BY_SEGMENT = (
 )
 
 
-class Cells(NamedTuple):
-    slot: np.ndarray
-    segment: np.ndarray
-    passes: np.ndarray
-    taken_s: np.ndarray
-    traversals: np.ndarray
-
-
 class Profile:
     """Arrays have one entry for each segment of the map."""
 
     def __init__(self, graph: RoadGraph, driven: pa.Table, tallies: OpenTallies | None) -> None:
         classes = json.loads(driven.schema.metadata[_METADATA_KEY])
-        self.graph, self.driven, self._tallies = graph, driven, tallies
+        self.graph, self.driven = graph, driven
         self.zone: str = classes["zone"]
         self.length_m = graph.segment_length_m
         self._segments, self._class = driven["segment"].to_numpy(), _classes(graph)
+        self._cells = KeptCells(graph, tallies, self._segments)
         self._rhythm = np.array(classes["rhythm"])
         self._similar_s = _default_s(graph) * self._of_class(classes["pace"])
         self.pass_s = self._filled("pass_s", self._similar_s.copy())
@@ -128,33 +115,32 @@ class Profile:
         return few
 
     def _weeks(self, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        passes, taken_s, traversals = np.zeros((3, len(segments), SLOTS))
-        for cells in self._cells(pc.field("segment").isin(segments)):
-            places = np.searchsorted(segments, cells.segment), cells.slot
-            passes[places], taken_s[places], traversals[places] = cells[2:]
+        taken_s, expected_s, traversals = np.zeros((3, SLOTS, len(segments)))
+        wanted = np.searchsorted(self._segments, segments).astype(np.int32)
+        wanted[np.append(self._segments, -1)[wanted] != segments] = -1
+        for slot, cells in self._cells.of(range(SLOTS), self.rough_s):
+            row = np.minimum(np.searchsorted(cells.place, wanted), len(cells.place) - 1)
+            row = row[is_found := cells.place[row] == wanted]
+            for sums, values in zip((taken_s, expected_s, traversals), cells[1:], strict=True):
+                sums[slot, is_found] = values[row]
         pass_s = self.pass_s[segments, None]
-        usual_s = pass_s * self._rhythm[self._class[segments]]
-        weights = neighbourhoods()
+        used = np.flatnonzero(taken_s.any(axis=1) | expected_s.any(axis=1))
+        weights = neighbourhoods()[:, used]
         departures = narrow_down(
-            taken_s @ weights, (passes * usual_s) @ weights, _SLOT_DOUBT_PASSES * pass_s
+            taken_s[used].T @ weights, expected_s[used].T @ weights, _SLOT_DOUBT_PASSES * pass_s
         )
-        return usual_s, departures, traversals
+        return pass_s * self._rhythm[self._class[segments]], departures, traversals.T
 
     def _departures_in(self, slot: int) -> np.ndarray:
         weights, count = neighbourhoods()[:, :, slot], len(self._segments)
         taken_s, expected_s = np.zeros((2, len(weights), count))
-        for cells in self._cells(pc.field("bin").isin(np.flatnonzero(weights.any(axis=0)))):
-            place = np.searchsorted(self._segments, cells.segment)
-            rhythm = self._rhythm[self._class[cells.segment], cells.slot]
-            usual_s = cells.passes * self.pass_s[cells.segment] * rhythm
-            for level, weight in enumerate(weights[:, cells.slot]):
-                np.add.at(taken_s[level], place, weight * cells.taken_s)
-                np.add.at(expected_s[level], place, weight * usual_s)
+        near = np.flatnonzero(weights.any(axis=0)).tolist()
+        for other, cells in self._cells.of(near, self.rough_s):
+            for level in np.flatnonzero(weights[:, other]):
+                np.add.at(taken_s[level], cells.place, weights[level, other] * cells.taken_s)
+                np.add.at(expected_s[level], cells.place, weights[level, other] * cells.usual_s)
         doubt_s = _SLOT_DOUBT_PASSES * self.pass_s[self._segments]
         return narrow_down(taken_s, expected_s, doubt_s).astype(np.float32)
-
-    def _cells(self, wanted: pc.Expression) -> Iterator[Cells]:
-        return _cells(self.graph, self._tallies, wanted) if self._tallies else iter([])
 
     def _of_class(self, factors: list[float]) -> np.ndarray:
         return np.array(factors)[self._class]
@@ -171,7 +157,7 @@ def fit_profile(graph: RoadGraph, zone: str, spread: pa.Table, tallies: OpenTall
 
     def each_cells() -> Iterator[Cells]:
         """With places among the driven segments, as all arrays here have."""
-        for cells in _cells(graph, tallies):
+        for cells in read_cells(graph, tallies):
             yield cells._replace(segment=np.searchsorted(driven, cells.segment))
 
     passes, taken_s, usual_passes, quiet_passes, quiet_s = np.zeros((5, len(driven)))
@@ -237,21 +223,6 @@ def _with_classes(
     classes = {"zone": zone, "pace": pace.tolist(), "free_flow": free_flow.tolist()}
     text = json.dumps(classes | {"rhythm": rhythm.round(4).tolist()})
     return driven.replace_schema_metadata({_METADATA_KEY: text})
-
-
-def _cells(
-    graph: RoadGraph, tallies: OpenTallies, wanted: pc.Expression | None = None
-) -> Iterator[Cells]:
-    by_slot = pc.field("axis") == BY_SLOT
-    parquet = pyarrow.dataset.ParquetFileFormat(pre_buffer=False, page_checksum_verification=True)
-    with tallies() as file:
-        # Rows are sorted by slot, so most row groups can be skipped unread.
-        wanted = by_slot if wanted is None else by_slot & wanted
-        for group in parquet.make_fragment(file).split_by_row_group(wanted):
-            rows = group.to_table(filter=wanted, use_threads=False)
-            _, slot, segment, cm, ms, traversals, _ = (c.to_numpy() for c in rows.columns)
-            passes = cm / 100 / graph.segment_length_m[segment]
-            yield Cells(slot, segment, passes, ms / 1000, traversals)
 
 
 def _classes(graph: RoadGraph, segments: np.ndarray | slice = _ALL) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Read a project's road speeds: measured, typical, or at a given time."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -26,6 +27,8 @@ from roadlake.traffic.selection import in_use, segments_in
 from roadlake.traffic.week import zone_of
 
 _ROWS_AT_ONCE = 200_000
+# Readers go to and fro between the maps before and after a change.
+MODELS_KEPT = 2
 _YEAR_3000_MS = 32_503_680_000_000
 
 
@@ -35,6 +38,7 @@ class RoadSpeeds:
     maps: Maps
     settings: TrafficSettings
     _models: dict[str, TrafficModel] = field(default_factory=dict, init=False, repr=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     def read(
         self,
@@ -112,11 +116,13 @@ class RoadSpeeds:
         return time_ms
 
     def model(self, result_set: ResultSet) -> TrafficModel:
-        """The last one is kept, with what it has worked out."""
-        if (model := self._models.get(result_set.id)) is None:
-            model = TrafficModel(self.sets, result_set, self.maps.graph(result_set.map_id))
-            self._models.clear()
+        """The last ones are kept, with what they have worked out."""
+        with self._lock:
+            if (model := self._models.pop(result_set.id, None)) is None:
+                model = TrafficModel(self.sets, result_set, self.maps.graph(result_set.map_id))
             self._models[result_set.id] = model
+            for oldest in list(self._models)[:-MODELS_KEPT]:
+                del self._models[oldest]
         return model
 
     def zone(self, result_set: ResultSet | None = None) -> str:

@@ -41,7 +41,7 @@ def parse_place(name: str, text: str) -> Place:
 def spots_near(graph: RoadGraph, place: Place, is_end: bool) -> tuple[Spots, np.ndarray]:
     """On the open roads nearest to a place, in each legal direction, and how far each is."""
     name = "end" if is_end else "start"
-    lon, lat = _degrees(name, place)
+    lon, lat = place
     (centre_m,) = to_xyz_m(np.array([lon]), np.array([lat]))
     near = _open_roads(graph, centre_m)
     if not len(near):
@@ -55,16 +55,6 @@ def spots_near(graph: RoadGraph, place: Place, is_end: bool) -> tuple[Spots, np.
     radius_m = least_m + min(max(least_m, _LEAST_DOUBT_M), _MOST_DOUBT_M)
     cost_s = np.maximum(gap_m[which] - radius_m, 0) * _COST_S_PER_M
     return Spots(segment, share, cost_s, centre_m, radius_m), gap_m[which]
-
-
-def spots_on(graph: RoadGraph, segment: int, offset_m: float, is_end: bool) -> Spots:
-    """At a matched place, in each legal direction of its road, if it has any."""
-    origin = graph.segment_from_point[segment]
-    step = np.sign(graph.segment_to_point[segment] - origin)
-    on_road_m = np.array([graph.point_offset_m[origin] + step * offset_m], float)
-    _, segments, share = _directions(graph, graph.segment_road[[segment]], on_road_m, is_end)
-    centre_m = graph.point_xyz_cm[origin] / 100
-    return Spots(segments, share, np.zeros(len(share)), centre_m, float(offset_m))
 
 
 def _directions(
@@ -82,7 +72,8 @@ def _directions(
     return which, segment, np.minimum(along_m / graph.segment_length_m[segment], 1) + 1e-9 * is_end
 
 
-def _degrees(name: str, place: Place) -> tuple[float, float]:
+def degrees_of(name: str, place: Place) -> tuple[float, float]:
+    """Of a place that a user gave."""
     try:
         lon, lat = map(float, () if isinstance(place, str) else place)
     except (TypeError, ValueError):

@@ -1,9 +1,10 @@
 """The fastest legal way from one place to another, and how long it takes."""
 
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from roadlake.errors import NotFoundError
 from roadlake.maps.segments import describe_segments
 from roadlake.maps.vehicles import VEHICLES
 from roadlake.matching.paths import piece_geometries
+from roadlake.roads.trips.days import TripDays
 from roadlake.settings.choices import VehicleProfile
-from roadlake.settings.traffic import TrafficSettings
 from roadlake.traffic.drive_times import STEP_MS, DriveTimes, drive_along, drive_times, step_of
 from roadlake.traffic.model import TrafficModel
+from roadlake.traffic.past_trips import NewestTrips
 from roadlake.traffic.planner import Planner
-from roadlake.traffic.road_speeds import RoadSpeeds
-from roadlake.traffic.route_ends import Place, spots_near
+from roadlake.traffic.road_speeds import MODELS_KEPT, RoadSpeeds
+from roadlake.traffic.route_ends import Place, degrees_of, spots_near
 from roadlake.traffic.usual import UsualRange
 
 # A way that starts at a junction may touch a segment that it does not drive.
@@ -141,9 +143,15 @@ class Route:
 
 
 class Routes:
-    def __init__(self, speeds: RoadSpeeds, settings: TrafficSettings) -> None:
-        self._speeds, self._settings = speeds, settings
-        self._planner: Planner | None = None
+    """Threads may share it."""
+
+    def __init__(self, speeds: RoadSpeeds, trip_days: TripDays) -> None:
+        self._speeds, self._trip_days, self._settings = speeds, trip_days, speeds.settings
+        self._lock, self._planner_of = threading.Lock(), lru_cache(MODELS_KEPT)(self._new_planner)
+
+    def _new_planner(self, model: TrafficModel) -> Planner:
+        trips = NewestTrips(self._trip_days, self._settings.history_days)
+        return Planner(self._speeds.sets, model, trips)
 
     def between(
         self, start: Place, end: Place, at: datetime | None = None, min_vehicles: int = 1
@@ -151,12 +159,13 @@ class Routes:
         """For a departure now, unless told. Places are pairs of longitude and latitude."""
         speeds, departure_ms = self._speeds, self._speeds.time_ms(at)
         min_vehicles = max(min_vehicles, self._settings.exports.min_vehicles, 1)
-        model = speeds.model(speeds.sets.serving_at(departure_ms))
+        start, end = degrees_of("start", start), degrees_of("end", end)
+        model = speeds.model(result_set := speeds.sets.serving_at(departure_ms))
         graph, profile = model.graph, model.profile()
         starts, start_gaps_m = spots_near(graph, start, is_end=False)
         ends, end_gaps_m = spots_near(graph, end, is_end=True)
-        if (planner := self._planner) is None or planner.model is not model:
-            planner = self._planner = Planner(speeds.sets, model, self._settings.history_days)
+        with self._lock:
+            planner = self._planner_of(model)
         if (plan := planner.plan(profile, starts, ends, departure_ms, min_vehicles)) is None:
             raise NotFoundError(
                 f"The map has no legal way for {VEHICLES[graph.profile].plural} from the start to "
@@ -175,8 +184,8 @@ class Routes:
         times = drive_along(path.shares, departure_ms, at_step)
         typical = drive_along(path.shares, departure_ms, at_step, as_typical=True)
         typical_s = float(typical.typical_s.sum())
-        usual = planner.experience(profile).usual_range(
-            path.segments, path.shares, departure_ms, typical_s, min_vehicles
+        usual = planner.experience(profile, result_set.served).usual_range(
+            (start, end), path.segments, path.shares, departure_ms, typical_s, min_vehicles
         )
         return Route(
             departure=to_datetime(departure_ms),

@@ -1,34 +1,34 @@
-"""The usual range of a route's time, from whole drives: segments' percentiles do not add up."""
+"""The usual range of a route's time, from whole trips: segments' percentiles do not add up.
+
+Vehicles that merely pass along the route will not do. They are the ones that made no detour, and
+they neither set out nor arrive on it, so they are quicker and more alike than trips are.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from roadlake.maps.runs import run_starts
-from roadlake.traffic.drives import Steps
+from roadlake.traffic.past_trips import PastTrips, apart_m
 from roadlake.traffic.profile import Profile
+from roadlake.traffic.route_ends import Place
 from roadlake.traffic.week import neighbourhoods, slots_of
 
-Basis = Literal["passages", "similar_drives"]
-#: A segment, and the metres from its start.
-Matched = tuple[int, float]
-#: The segments of the quickest way between two places, and the share of each that is driven.
-FindWay = Callable[[Matched, Matched], tuple[np.ndarray, np.ndarray] | None]
+Basis = Literal["passages", "similar_trips"]
+#: The segments of the usual way between two places, and the share of each that is driven.
+FindWay = Callable[[Place, Place], tuple[np.ndarray, np.ndarray] | None]
 
 SHARE = 0.8
 _FEWEST = 10
-# A passage takes in this much of the route. Its ends seldom lie just where the route's do.
-_WHOLE = 0.9
+# A passage begins and ends this near to the route's ends, as a share of the line between those.
+_NEAR = 0.1
+_LEAST_M_PER_DEGREE = 110_000  # of latitude
 _ALIKE = 0.5  # in the widest neighbourhood: within an hour, on a like day
-# Each drive that is tried costs a search.
-_MOST_TRIED, _MOST_TRIED_M, _MOST_SIMILAR = 250, 1_500_000, 80
-_SHORTEST_M = 100
-# A drive that is so much longer than the way between its ends had other places to go to.
-_ERRAND = 2.0
-# Longer drives vary less, so they would make the range too narrow. Shorter ones err wide.
+_MOST_PASSAGES, _MOST_SIMILAR = 500, 80
+# Each trip that is tried costs a search.
+MOST_TRIED, _MOST_TRIED_M = 250, 1_500_000
+# Longer trips vary less, so they would make the range too narrow. Shorter ones err wide.
 _TOO_LONG = 3.0
 
 
@@ -36,9 +36,9 @@ _TOO_LONG = 3.0
 class UsualRange:
     low_s: float
     high_s: float
-    #: Of drives take between the two. The others are as often quicker as slower.
+    #: Of trips take between the two. The others are as often quicker as slower.
     share: float
-    #: `passages` drove this very route, and `similar_drives` went about as far elsewhere.
+    #: `passages` are trips between these two places, and `similar_trips` went as far elsewhere.
     basis: Basis
     #: How many of those it rests on.
     count: int
@@ -62,13 +62,15 @@ class _Sample(NamedTuple):
 
 
 class Experience:
-    """How the times of real drives compare with what the profile expects."""
+    """How the times of real trips compare with what the profile expects."""
 
-    def __init__(self, profile: Profile, steps: Steps, find_way: FindWay) -> None:
-        self._profile, self._steps, self._find_way = profile, steps, find_way
+    def __init__(self, profile: Profile, trips: PastTrips, find_way: FindWay) -> None:
+        self.profile, self.trips, self._find_way = profile, trips, find_way
+        self._tried = self._try()
 
     def usual_range(
         self,
+        ends: tuple[Place, Place],
         segments: np.ndarray,
         shares: np.ndarray,
         departure_ms: int,
@@ -76,85 +78,68 @@ class Experience:
         min_vehicles: int,
     ) -> UsualRange | None:
         """Of a route that takes in these shares of its segments. None if too few have driven."""
-        (slot,) = slots_of(np.array([departure_ms]), self._profile.zone)
+        (slot,) = slots_of(np.array([departure_ms]), self.profile.zone)
         likeness = neighbourhoods()[0, slot]
-        passages = self._passages(segments, shares)
+        passages = self._passages(ends, segments, shares)
         if (alike := passages.take(likeness[passages.slot] >= _ALIKE)).is_enough(min_vehicles):
             # These show how the hour treats this route, so the profile need not.
-            return _range(
-                alike.ratio * (shares @ self._profile.rough_s(segments, slot)), "passages"
-            )
+            return _range(alike.ratio * (shares @ self.profile.rough_s(segments, slot)), "passages")
         if passages.is_enough(min_vehicles):
-            return _range(passages.ratio / passages.ratio.mean() * typical_s, "passages")
-        drives = self._tried.take(self._tried.expected_s <= _TOO_LONG * typical_s)
-        unlike = np.abs(np.log2(drives.expected_s / typical_s)) - likeness[drives.slot]
-        similar = drives.take(np.argsort(unlike, kind="stable")[:_MOST_SIMILAR])
+            return _range(passages.ratio * typical_s, "passages")
+        trips = self._tried.take(self._tried.expected_s <= _TOO_LONG * typical_s)
+        unlike = np.abs(np.log2(trips.expected_s / typical_s)) - likeness[trips.slot]
+        similar = trips.take(np.argsort(unlike, kind="stable")[:_MOST_SIMILAR])
         if similar.is_enough(min_vehicles):
-            return _range(similar.ratio * typical_s, "similar_drives")
+            return _range(similar.ratio * typical_s, "similar_trips")
         return None
 
-    def _passages(self, segments: np.ndarray, shares: np.ndarray) -> _Sample:
-        length_m = self._profile.length_m
-        is_on_route = np.zeros(len(length_m), bool)
-        is_on_route[segments] = True
-        found = np.flatnonzero(is_on_route[self._steps.segment])
-        steps, order = self._steps.take(found), np.argsort(segments, kind="stable")
-        place = order[np.searchsorted(segments[order], steps.segment)]
-        begins = run_starts(steps.drive, found - place, found - np.arange(len(found)))
-        driven = np.maximum(steps.exit_m - steps.entry_m, 0) / length_m[steps.segment]
-        passes, passage = np.minimum(driven, shares[place]), np.cumsum(begins) - 1
-        driven_m = np.bincount(passage, passes * length_m[steps.segment])
-        is_whole = driven_m >= _WHOLE * (shares @ length_m[segments])
+    def _passages(
+        self, ends: tuple[Place, Place], segments: np.ndarray, shares: np.ndarray
+    ) -> _Sample:
+        """By whichever way they went."""
+        start, end = np.array(ends, float)[:, None]
+        (line_m,), trips = apart_m(start, end), self.trips
+        near_m = _NEAR * line_m
+        is_near = np.abs(trips.start[:, 1] - start[0, 1]) < near_m / _LEAST_M_PER_DEGREE
+        is_near &= np.abs(trips.end[:, 1] - end[0, 1]) < near_m / _LEAST_M_PER_DEGREE
+        trips = trips.take(np.flatnonzero(is_near))
+        is_near = np.maximum(apart_m(trips.start, start), apart_m(trips.end, end)) < near_m
+        trips = trips.take(np.flatnonzero(is_near)).sample(_MOST_PASSAGES)
+        slot = slots_of(trips.start_ms, self.profile.zone)
+        slots, which = np.unique(slot, return_inverse=True)
+        expected_s = (self.profile.rough_s(segments, slots[:, None]) @ shares)[which]
+        expected_s *= apart_m(trips.start, trips.end) / line_m
+        return _Sample(trips.taken_s, expected_s, slot, trips.vehicle)
 
-        ours = is_whole[passage]
-        steps, passes, driven, begins = steps.take(ours), passes[ours], driven[ours], begins[ours]
-        passage = np.cumsum(begins) - 1
-        slot = slots_of(steps.entry_ms[begins], self._profile.zone)
-        taken_s = (steps.exit_ms - steps.entry_ms) / 1000 * passes / np.maximum(driven, 1e-9)
-        expected_s = passes * self._profile.rough_s(steps.segment, slot[passage])
-        sums = np.bincount(passage, taken_s), np.bincount(passage, expected_s)
-        return _Sample(*sums, slot, steps.vehicle[begins])
+    def _try(self) -> _Sample:
+        """Trips against the route between their ends, so that detours and short stops count."""
+        trips = self.trips.sample(MOST_TRIED)
+        trips = trips.take(np.argsort(trips.lot, kind="stable"))
+        most = max(np.searchsorted(np.cumsum(trips.distance_m), _MOST_TRIED_M), 2 * _FEWEST)
+        trips = trips.take(np.arange(len(trips.lot))[:most])
+        slot = slots_of(trips.start_ms, self.profile.zone)
+        columns = trips.start, trips.end, trips.distance_m, trips.taken_s, slot
+        expected_s = np.fromiter(map(self._expected_s, *(each.tolist() for each in columns)), float)
+        return _Sample(trips.taken_s, expected_s, slot, trips.vehicle).take(expected_s > 0)
 
-    @cached_property
-    def _tried(self) -> _Sample:
-        """Drives against the route between their ends, so that detours and short stops count."""
-        steps = self._steps
-        first = np.flatnonzero(run_starts(steps.drive))
-        end = np.append(first, len(steps.drive))[1:]
-        driven_m = np.add.reduceat(steps.exit_m - steps.entry_m, first)
-        # As good as at random, but new drives displace few of those whose ways are known.
-        lot = steps.entry_ms[first].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        order = np.argsort(lot, kind="stable")
-        order = order[driven_m[order] >= _SHORTEST_M][:_MOST_TRIED]
-        order = order[
-            : max(np.searchsorted(np.cumsum(driven_m[order]), _MOST_TRIED_M), 2 * _FEWEST)
-        ]
-        first, end = first[order], end[order]
-        slot = slots_of(steps.entry_ms[first], self._profile.zone)
-        drives = (steps.take(slice(*bounds)) for bounds in zip(first, end, strict=True))
-        expected_s = np.fromiter(map(self._expected_s, drives, slot), float)
-        taken_s = (steps.exit_ms[end - 1] - steps.entry_ms[first]) / 1000
-        return _Sample(taken_s, expected_s, slot, steps.vehicle[first]).take(expected_s > 0)
-
-    def _expected_s(self, drive: Steps, slot: int) -> float:
-        """What a route would have said of it beforehand. 0 if it tells nothing."""
-        ends = (drive.segment[0], drive.entry_m[0]), (drive.segment[-1], drive.exit_m[-1])
-        if (found := self._find_way(*ends)) is None:
+    def _expected_s(
+        self, start: Place, end: Place, distance_m: float, taken_s: float, slot: int
+    ) -> float:
+        """What a route would have said of a trip beforehand. 0 if it would have found no way."""
+        if (found := self._find_way(tuple(start), tuple(end))) is None:
             return 0
-        profile, (way, shares), driven_m = self._profile, found, drive.exit_m - drive.entry_m
-        if driven_m.sum() > _ERRAND * (shares @ profile.length_m[way]):
+        profile, (way, shares) = self.profile, found
+        seconds = shares * profile.rough_s(way, slot)
+        if not (expected_s := seconds.sum()):
             return 0
-        expected_s = shares @ profile.rough_s(way, slot)
-        # The profile has learnt from this very drive, and fits it better than it will the next.
-        own = np.isin(drive.segment, way) & (drive.measured_s > 0)
-        segments, own_s = drive.segment[own], drive.measured_s[own]
-        fitted_s = driven_m[own] / profile.length_m[segments] * profile.rough_s(segments, slot)
-        traversals = profile.traversals[segments]
-        learnt_s = ((own_s - fitted_s) / np.maximum(traversals, 1)) @ (traversals > 0)
-        return max(expected_s - learnt_s, expected_s / 2)
+        # The profile has learnt from this very trip, and fits it better than it will the next.
+        traversals = profile.traversals[way]
+        own_share = seconds @ ((traversals > 0) / np.maximum(traversals, 1)) / expected_s
+        on_the_way_s = taken_s * min(shares @ profile.length_m[way] / distance_m, 1)
+        return max(expected_s - own_share * (on_the_way_s - expected_s), expected_s / 2)
 
 
 def _range(seconds: np.ndarray, basis: Basis) -> UsualRange:
-    # With this method the next drive falls inside as often as stated, however few there were.
+    # With this method the next trip falls inside as often as stated, however few there were.
     low_s, high_s = np.quantile(seconds, [(1 - SHARE) / 2, (1 + SHARE) / 2], method="weibull")
     return UsualRange(round(float(low_s), 1), round(float(high_s), 1), SHARE, basis, len(seconds))

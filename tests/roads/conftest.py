@@ -21,9 +21,9 @@ def vans(fixes):
 
 @pytest.fixture
 def filled(new_project, town):
-    def make(fixes, **settings):
+    def make(fixes, map_file=town, **settings):
         project = new_project(**settings)
-        project.maps.add(town)
+        project.maps.add(map_file)
         import_fixes(project, fixes)
         refresh(project)
         return project

@@ -19,6 +19,7 @@ def learn(project, map_file, fixes):
     import_fixes(project, fixes)
     project.pipeline.run("matched")
     project.pipeline.run("measured")
+    project.pipeline.trips.run()
     publishing.train(project, project.result_sets.active())
     return project
 

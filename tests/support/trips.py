@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 from roadlake.base.clock import DAY_MS, Period
 from roadlake.project import Project
 from roadlake.roads.results import Results
-from roadlake.traffic.forecast import FORGOTTEN_MS, forecast
+from roadlake.traffic.forecast import FORGOTTEN_MS, forecasts
 from roadlake.traffic.training import train_profile
 from roadlake.traffic.week import slots_of
+from roadlake.traffic.window_speeds import split_windows
 from tests.support.projects import import_fixes, write_settings
 
 _LONGEST_TRIP_MS = 15 * 60_000
@@ -72,7 +73,8 @@ def _errors(model, history, later, steps):
         (slot,) = slots_of([quarter], profile.zone)
         known = (starts <= quarter - _KNOWN_AFTER_MS) & (starts > quarter - 2 * FORGOTTEN_MS)
         middle = quarter + _LONGEST_TRIP_MS // 2
-        live = forecast(profile, later.filter(known), window_ms, middle, is_ahead=True)
+        windows = dict(split_windows([later.filter(known)]))
+        (live,) = forecasts(profile, windows, window_ms, [middle], now_ms=quarter)
         methods = {
             "road-class default": default_mps,
             "segment mean": mean_mps,

@@ -12,7 +12,7 @@ import numpy as np
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
-from roadlake.matching.engine import FAILED, EngineError, Routes, builtin_engine
+from roadlake.matching.engine import FAILED, EngineError, ChosenRoutes, builtin_engine
 from roadlake.matching.kernels.anchors import PASSING_MS
 from roadlake.matching.kernels.records import OFF_ROAD, OUTLIER
 from roadlake.matching.osrm.lines import LineFinder
@@ -34,7 +34,7 @@ class OsrmEngine:
     pool: Executor
     limit: int
 
-    def __call__(self, graph: RoadGraph, anchors: np.ndarray) -> Routes:
+    def __call__(self, graph: RoadGraph, anchors: np.ndarray) -> ChosenRoutes:
         steps, failed = self._steps(anchors)
         try:
             routes = routes_of(_lines_of(graph), steps, len(anchors))

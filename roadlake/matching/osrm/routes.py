@@ -7,7 +7,7 @@ import numpy as np
 
 from roadlake.maps.rules import OPEN
 from roadlake.maps.runs import expand_runs, run_bounds
-from roadlake.matching.engine import Routes
+from roadlake.matching.engine import ChosenRoutes
 from roadlake.matching.kernels.records import LEG, MATCHED, OUTLIER, STOP
 from roadlake.matching.osrm.lines import LineFinder, locate
 from roadlake.matching.osrm.steps import OsrmStep
@@ -27,7 +27,7 @@ class _Part(NamedTuple):
     exit_m: float
 
 
-def routes_of(lines: LineFinder, steps: list[OsrmStep], anchor_count: int) -> Routes:
+def routes_of(lines: LineFinder, steps: list[OsrmStep], anchor_count: int) -> ChosenRoutes:
     """An anchor that no usable step begins or ends at is an outlier."""
     stops = [(OUTLIER, 0, 0, 0.0, 0.0)] * anchor_count
     legs: list[list] = []
@@ -50,7 +50,7 @@ def routes_of(lines: LineFinder, steps: list[OsrmStep], anchor_count: int) -> Ro
                 legs.append([segment, entry_m, exit_m])
         stops[step.end] = MATCHED, route, len(legs) - 1, legs[-1][2], step.confidence
         at_anchor = step.end
-    routes = Routes(np.array(stops, STOP), np.array([(*leg, 1.0, OPEN) for leg in legs], LEG))
+    routes = ChosenRoutes(np.array(stops, STOP), np.array([(*leg, 1.0, OPEN) for leg in legs], LEG))
     # The fixes of a route's last anchor may lie beyond it.
     last = np.array([*route_ends, len(legs) - 1][1:], np.int64)
     routes.legs["exit_m"][last] = lines.graph.segment_length_m[routes.legs["segment"][last]]

@@ -92,15 +92,12 @@ def assert_made_from(project, fixes):
 
 
 @pytest.fixture
-def filled(new_project, tmp_path):
-    def make(fixes=FIXES, **settings):
-        project = new_project(**HOURLY | settings)
-        project.maps.add(GRID.write(tmp_path / "grid.osm"))
-        import_fixes(project, fixes)
-        refresh(project)
+def filled(filled, tmp_path):
+    def with_trips(fixes=FIXES, **settings):
+        refresh(project := filled(fixes, GRID.write(tmp_path / "grid.osm"), **HOURLY | settings))
         return project
 
-    return make
+    return with_trips
 
 
 @pytest.fixture
