@@ -148,7 +148,7 @@ class Project:
 
         zones, stop_ms = ZonesFile(), milliseconds(self.settings.trips.stop)
         if given := self.settings.zones:
-            zones = ZonesFile(self.folder / Path(given.file).expanduser(), given.field)
+            zones = ZonesFile(self.folder / Path(given.file).expanduser(), given.field, given.layer)
         return TripDays(self.lake, self.profile, stop_ms, zones, bool(self.settings.postgis))
 
     @cached_property

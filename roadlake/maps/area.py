@@ -69,10 +69,15 @@ def read_polygon(path: Path | str) -> shapely.Geometry:
     return area
 
 
-def read_shapes(path: Path, with_fields: bool = False) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Those of a GDAL file in degrees, and its columns by name. It may raise `GIS_ERRORS`."""
+def read_shapes(
+    path: Path, with_fields: bool = False, name: str | None = None
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Those of a GDAL file's named or first layer in degrees, and its columns by name.
+
+    It may raise `GIS_ERRORS`.
+    """
     wanted = None if with_fields else list[str]()
-    layer, _, wkb, values = pyogrio.raw.read(path.absolute(), columns=wanted, force_2d=True)
+    layer, _, wkb, values = pyogrio.raw.read(path.absolute(), name, columns=wanted, force_2d=True)
     columns = dict(zip(layer["fields"], values, strict=True))
     shapes = shapely.from_wkb([] if wkb is None else wkb)
     if layer["crs"] is None:

@@ -25,6 +25,8 @@ class ZoneSettings(Section):
     file: str = Field(min_length=1)
     #: The column that names them. Left out: `name`, `zone` or `id`.
     field: str | None = None
+    #: Of a file that has several.
+    layer: str | None = None
 
 
 #: A path alone will do.

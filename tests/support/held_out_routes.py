@@ -9,14 +9,21 @@ from roadlake.errors import InputError
 from roadlake.maps.earth import to_xyz_m
 from roadlake.maps.segments import describe_segments
 from roadlake.operations import publishing
+from roadlake.traffic.usual import UsualRange
 from tests.support.projects import import_fixes
 
 _SHORTEST_M = 1000
+_NO_RANGE = UsualRange(np.nan, np.nan, 0, "none", 0)
 
 
 def learn(project, map_file, fixes):
     project.maps.add(map_file)
     import_fixes(project, fixes)
+    return catch_up(project)
+
+
+def catch_up(project):
+    """All that routes rest on."""
     project.pipeline.run("matched")
     project.pipeline.run("measured")
     project.pipeline.trips.run()
@@ -44,6 +51,15 @@ def recorded_trips(fixes):
     return _trips(fixes.sort_values("timestamp").groupby("trip_id").agg(**ends, **times))
 
 
+def found_trips(trips):
+    """Of rows as `project.trips` gives them."""
+    ends = {
+        end: list(zip(trips[f"{end}_lon"], trips[f"{end}_lat"], strict=True))
+        for end in ("start", "end")
+    }
+    return _trips(trips.assign(at=trips["start"], arrival=trips["end"], **ends))
+
+
 def _trips(trips):
     """Without round trips, whose ends say nothing of their length."""
     start_m, end_m = (to_xyz_m(*np.array(trips[end].tolist()).T) for end in ("start", "end"))
@@ -64,7 +80,7 @@ def estimates(project, osrm, trips):
             ends = ";".join(f"{lon},{lat}" for lon, lat in (trip.start, trip.end))
             if theirs := client.get(f"{osrm}/route/v1/car/{ends}").json().get("routes"):
                 seconds = {"roadlake_s": route.duration_s, "osrm_s": theirs[0]["duration"]}
-                rows.append({"true_s": trip.true_s} | seconds | vars(route.usual))
+                rows.append({"true_s": trip.true_s} | seconds | vars(route.usual or _NO_RANGE))
     return pd.DataFrame(rows)
 
 

@@ -1,18 +1,25 @@
-"""Routes: legal, fastest at the time, and with a range that rests on whole drives."""
+"""Routes: legal, fastest at the time, and with a range that rests on whole trips."""
 
 import heapq
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from roadlake.base.clock import ALWAYS, DAY_MS, to_ms
 from roadlake.errors import InputError, NotFoundError, SettingsError
-from roadlake.operations import publishing
+from roadlake.operations import promotion
+from roadlake.operations.erasure import erase
+from roadlake.project import Project
+from roadlake.traffic import cells, forecast, window_speeds
 from roadlake.traffic.router import Router, Spots, turn_costs_s
 from tests.support import held_out_routes as held_out
 from tests.support import projects
+from tests.support.map_edits import copy_of
 from tests.support.osrm import running_osrm
 from tests.support.roads import START_S, Roads, drive
 from tests.support.service import served
@@ -35,9 +42,23 @@ def ways(route):
 
 
 def trained(streets):
-    project = streets.measure().project
-    publishing.train(project, project.result_sets.active())
-    return project
+    return held_out.catch_up(streets.measure().project)
+
+
+def drive_all(project, roads, trips, layer="gps"):
+    """Each trip is a vehicle's name, a departure, and waypoints of seconds, east and north."""
+    fixes = [
+        roads.fixes(drive(*waypoints) + np.array([at.timestamp() - START_S, 0, 0]), vehicle)
+        for vehicle, at, *waypoints in trips
+    ]
+    projects.import_fixes(project, pa.concat_tables(fixes), layer)
+    for view in project.by_profile():
+        held_out.catch_up(view)
+
+
+def straight_on(seconds):
+    """Along the ways 1, 2 and 3 of `with_bypass`."""
+    return (0, -500, 0), (seconds, 800, 0)
 
 
 def with_bypass(**tags):
@@ -162,6 +183,81 @@ def test_the_range_rests_on_whole_passages_also_across_windows(new_project):
     assert route.durations([route.departure]) == pytest.approx([route.duration_s], abs=0.1)
 
 
+def test_the_range_counts_detours_and_short_stops_and_no_vehicle_that_only_passes(new_project):
+    project = mapped(new_project(), roads := with_bypass())
+    detour = (0, -500, 0), (50, 0, 0), (80, 0, 300), (130, 500, 300), (160, 500, 0), (190, 800, 0)
+    halt = (0, -500, 0), (30, -200, 0), (180, -200, 0), (280, 800, 0)
+    trips = (
+        [straight_on(130)] * 5 + [detour] * 7 + [halt] * 3 + [[(0, -2900, 0), (190, 890, 0)]] * 20
+    )
+    drive_all(project, roads, [(f"van-{n}", TEN, *trip) for n, trip in enumerate(trips)])
+
+    usual = project.routes.between(*places(roads, (-500, 0), (800, 0)), TEN).usual
+
+    assert (usual.basis, usual.count) == ("passages", 15)
+    assert (usual.low_s, usual.high_s) == pytest.approx((130, 280), abs=1)
+
+
+def test_erasure_and_late_data_reach_the_routes_of_an_open_project(new_project):
+    project = mapped(new_project(), roads := with_bypass())
+    ends, evening = places(roads, (-500, 0), (800, 0)), TEN + timedelta(hours=9)
+    drive_all(project, roads, [(f"van-{n}", TEN, *straight_on(130)) for n in range(10)])
+    alone = project.routes.between(*ends, evening)
+    slow = [("slow", evening - timedelta(hours=n, minutes=9), *straight_on(500)) for n in range(3)]
+
+    drive_all(project, roads, slow)
+    late = project.routes.between(*ends, evening)
+    assert late.usual.count == 13
+    assert late.duration_s > 1.5 * alone.duration_s
+
+    erase(project, "slow", ALWAYS)
+    erased = project.routes.between(*ends, evening)
+    assert erased.usual.count == 10
+    assert erased.duration_s == erased.typical_s < late.duration_s
+    assert held_out.catch_up(project).routes.between(*ends, evening) == alone
+    assert late.durations([evening]) == pytest.approx([alone.duration_s], abs=0.1)
+
+
+def test_each_day_has_the_way_and_the_range_of_its_own_map(new_project):
+    project = mapped(new_project(), roads := with_bypass())
+    ends, later = places(roads, (-500, 0), (800, 0)), TEN + timedelta(days=2)
+    round_it = (0, -500, 0), (50, 0, 0), (80, 0, 300), (130, 500, 300), (160, 500, 0), (190, 800, 0)
+    for at, trip, vans in [(TEN, straight_on(130), 12), (later, round_it, 10)]:
+        drive_all(project, roads, [(f"van-{n}", at, *trip) for n in range(vans)])
+    assert (first := project.routes.between(*ends, later)).usual.count == 22
+    files = project.folder / "map.osm", project.folder / "works.osm"
+    closed = copy_of(*files, tags={2: {"access": "no"}})
+    works = project.maps.add(closed, since=to_ms(later) // DAY_MS * DAY_MS)
+    projects.refresh(project)
+
+    promotion.promote(project, works, force=True)
+
+    before, after = (project.routes.between(*ends, at) for at in (TEN, later))
+    assert (ways(before), before.map_id, before.usual.count) == ([1, 2, 3], first.map_id, 12)
+    assert (ways(after), after.map_id, after.usual.count) == ([1, 4, 3], works.id, 10)
+    for route, seconds in [(before, 130), (after, 190)]:
+        assert (route.usual.low_s, route.usual.high_s) == pytest.approx((seconds,) * 2, abs=1)
+        assert route.duration_s == pytest.approx(seconds, rel=0.05)
+
+    promotion.rollback(project)
+    assert project.routes.between(*ends, later) == first
+
+
+def test_each_profile_has_its_own_way_speeds_and_range(new_project):
+    layers = {"gps": {}, "buses": {"profile": "bus"}, "bikes": {"profile": "bike"}}
+    project = mapped(new_project(layers=layers), roads := with_bypass(access="no", bus="yes"))
+    drive_all(project, roads, [(f"bus-{n}", TEN, *straight_on(200)) for n in range(11)], "buses")
+    ends = places(roads, (-500, 0), (800, 0))
+
+    car, bus, bike = (view.routes.between(*ends, TEN) for view in project.by_profile())
+
+    assert (bus.profile, ways(bus), bus.usual.count) == ("bus", [1, 2, 3], 11)
+    assert (bus.duration_s, bus.usual.high_s) == pytest.approx((200, 200), rel=0.02)
+    for other in (car, bike):
+        assert (ways(other), other.usual, other.driven_share) == ([1, 4, 3], None, 0)
+    assert bike.duration_s == pytest.approx(1900 / 5, rel=0.02)
+
+
 def test_min_vehicles_hides_what_one_van_did(new_project):
     streets = Streets(new_project())
     for turn in range(12):
@@ -189,7 +285,7 @@ def test_the_command_and_the_service_agree(new_project):
     printed = json.loads(projects.roadlake(*command, "--json").stdout)
 
     assert (printed["duration_s"], printed["distance_m"]) == pytest.approx((60, 500), abs=1)
-    assert "12 passages of this route" in projects.roadlake(*command).stdout
+    assert "12 trips between these places" in projects.roadlake(*command).stdout
     with served(project) as client:
         asked = {"start": start, "end": end, "at": at}
         assert client.get("/route", params=asked).json() == printed
@@ -198,17 +294,49 @@ def test_the_command_and_the_service_agree(new_project):
         assert client.get("/route", params=asked, headers={"Via": "proxy"}).status_code == 403
 
 
-def test_held_out_trips_beside_osrm(new_project, town, town_graph):
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory, town, town_graph):
+    """The folder of a project that knows 40 vans, and the trips of 20 others."""
     driven = projects.drive(town_graph, 120, 60, TEN, interval_s=10)
-    trips = held_out.simulated_trips(
-        town_graph, driven.truth.filter(pc.field("vehicle_id") > "van-00040")
-    )
-    known = driven.fixes.filter(pc.field("vehicle_id") <= "van-00040")
-    project = held_out.learn(new_project(), town, known)
+    is_known = pc.field("vehicle_id") <= "van-00040"
+    with Project(folder := projects.write_settings(tmp_path_factory.mktemp("fleet"))) as project:
+        held_out.learn(project, town, driven.fixes.filter(is_known))
+    return folder, held_out.simulated_trips(town_graph, driven.truth.filter(~is_known))
+
+
+def test_held_out_trips_beside_osrm(fleet, new_project, town):
+    folder, trips = fleet
 
     with running_osrm(town) as osrm:
-        found = held_out.estimates(project, osrm, trips)
+        found = held_out.estimates(new_project(folder), osrm, trips)
 
     assert len(found) == len(trips) > 100
     assert held_out.mean_error_s(found, "roadlake_s") < held_out.mean_error_s(found, "osrm_s")
     assert held_out.share_in_range(found) == pytest.approx(0.8, abs=0.1)
+
+
+def answers(project, trips, each=map):
+    def answer(trip):
+        route = project.routes.between(trip.start, trip.end, trip.at.to_pydatetime())
+        return route.to_json(), route.durations([TEN, TEN + timedelta(hours=1)]).tolist()
+
+    return list(each(answer, trips.itertuples()))
+
+
+def test_threads_get_the_answers_that_one_gets_alone(fleet, new_project):
+    folder, trips = fleet
+
+    with ThreadPoolExecutor(8) as pool:
+        together = answers(new_project(folder), trips[::3], pool.map)
+
+    assert together == answers(new_project(folder), trips[::3])
+
+
+def test_answers_do_not_depend_on_what_fits_in_memory(fleet, new_project, monkeypatch):
+    folder, trips = fleet
+    roomy = answers(new_project(folder), trips[::20])
+    monkeypatch.setattr(cells, "_MOST_KEPT", 1000)
+    monkeypatch.setattr(window_speeds, "_MOST_KEPT", 5000)
+    monkeypatch.setattr(forecast, "_VALUES_AT_ONCE", 5000)
+
+    assert answers(new_project(folder), trips[::20]) == roomy

@@ -12,7 +12,7 @@ import numpy as np
 from roadlake.maps.earth import to_lon_lat
 from roadlake.maps.graph import RoadGraph
 from roadlake.maps.runs import run_starts
-from roadlake.matching.engine import FAILED, EngineError, ChosenRoutes, builtin_engine
+from roadlake.matching.engine import FAILED, ChosenRoutes, EngineError, builtin_engine
 from roadlake.matching.kernels.anchors import PASSING_MS
 from roadlake.matching.kernels.records import OFF_ROAD, OUTLIER
 from roadlake.matching.osrm.lines import LineFinder

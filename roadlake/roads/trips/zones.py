@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadlake.errors import InputError
 from roadlake.maps.runs import run_starts
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import shapely
 
 _USUAL_FIELDS = "name", "zone", "id"
-_SHAPEFILE_PARTS = ".dbf", ".prj", ".cpg"
+_SHAPEFILE_PARTS = ".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG"
 _ZONE_COLUMNS = {"zone": "", "start_zone": "start_", "end_zone": "end_"}
 
 
@@ -55,6 +56,7 @@ class Zones:
 class ZonesFile:
     path: Path | None = None
     field: str | None = None
+    layer: str | None = None
 
     def version(self) -> str:
         """It changes with what the file holds. It is cheap to ask for."""
@@ -67,10 +69,10 @@ class ZonesFile:
             digests = [_digest(path, state.st_ctime_ns, state.st_size) for path, state in states]
         except OSError:  # Reading it will say why.
             digests = []
-        return " ".join([*digests, repr(self.field)])
+        return " ".join([*digests, repr(self.field), repr(self.layer)])
 
     def read(self) -> Zones:
-        return Zones() if self.path is None else _read(self.path, self.field, self.version())
+        return _read(self.path, self.field, self.layer, self.version()) if self.path else Zones()
 
 
 @lru_cache(maxsize=16)
@@ -80,8 +82,9 @@ def _digest(path: Path, *_: int) -> str:
 
 
 @lru_cache(maxsize=1)
-def _read(path: Path, field: str | None, version: str) -> Zones:
-    import shapely  # These are slow to import.
+def _read(path: Path, field: str | None, layer: str | None, version: str) -> Zones:
+    import pyogrio  # These are slow to import.
+    import shapely
 
     from roadlake.maps.area import GIS_ERRORS, read_shapes
 
@@ -90,10 +93,19 @@ def _read(path: Path, field: str | None, version: str) -> Zones:
             f"zones: {path} {problem}.\n{remedy} The next run then names the zones of all trips."
         )
 
+    def choice(setting: str, given: str | None, known: list[str]) -> str:
+        hint = suggestion(given or "", known)
+        example = f"`zones: {{file: {path.name}, {setting}: …}}`"
+        return f"Say which one, as {example}; {hint}{'' if hint.endswith('?') else '.'}"
+
     if not path.is_file():
         raise refusal("is not a file", "Give the path of a GeoJSON, GeoPackage or shapefile.")
     try:
-        shapes, columns = read_shapes(path, with_fields=True)
+        layers = [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]
+        if layer not in layers and (layer or len(layers) > 1):
+            problem = f"has no layer {layer}" if layer else "has several layers"
+            raise refusal(problem, choice("layer", layer, layers))
+        shapes, columns = read_shapes(path, True, layer or next(iter(layers), None))
     except GIS_ERRORS as error:
         raise refusal(f"cannot be read ({error})", "Save it as GeoJSON or GeoPackage.") from None
     shapes = shapely.make_valid(shapes)
@@ -103,15 +115,16 @@ def _read(path: Path, field: str | None, version: str) -> Zones:
         remedy = "Save it in WGS 84, or in a format that names its coordinate system."
         raise refusal("is not in degrees of longitude and latitude", remedy)
     spellings = {name.lower(): name for name in columns} | {name: name for name in columns}
-    wanted = [field] if field else _USUAL_FIELDS
+    wanted = [field, field.lower()] if field else _USUAL_FIELDS
     if not (found := next((spellings[name] for name in wanted if name in spellings), None)):
-        remedy = f"Say which one names the zones, as `zones: {{file: {path.name}, field: …}}`;"
-        hint = suggestion(field or "", list(columns)).removesuffix("?")
-        raise refusal(f"has no column {' or '.join(wanted)}", f"{remedy} {hint}.")
-    names = pa.array(columns[found][kept], from_pandas=True).cast(pa.string())
-    if names.null_count:
-        feature = kept[names.is_null().index(True).as_py()] + 1
-        raise refusal(f"has no {found} for feature {feature}", "Give each polygon one.")
+        problem = f"has no column {field or ' or '.join(wanted)} to name the zones"
+        raise refusal(problem, choice("field", field, list(columns)))
+    names = pa.array(columns[found][kept], from_pandas=True)
+    if pa.types.is_nested(names.type):
+        raise refusal(f"has lists in {found}", "Give each polygon one name.")
+    names = pc.utf8_trim_whitespace(names.cast(pa.string())).fill_null("")
+    if (blank := names.index("").as_py()) >= 0:
+        raise refusal(f"has no {found} for feature {kept[blank] + 1}", "Give each polygon one.")
     order = np.lexsort((names.to_numpy(zero_copy_only=False), areas[kept]))
     shapely.prepare(shapes := shapes[kept[order]])
     return Zones(version, names.take(order), shapely.STRtree(shapes))

@@ -354,6 +354,27 @@ def test_zones_may_be_projected_and_have_numbers_for_names(filled, tmp_path):
     assert list(tables(project)[1]["zone"]) == ["17"]
 
 
+def test_of_several_layers_of_zones_one_must_be_named(new_project, tmp_path):
+    path, kind = tmp_path / "sites.gpkg", {"crs": "EPSG:4326", "geometry_type": "Polygon"}
+    for layer in ("old", "new"):
+        shapes, names = shapely.to_wkb([square(WORK, 50)]), np.array([f"{layer} depot "], object)
+        pyogrio.raw.write(path, shapes, [names], ["SITE"], layer=layer, **kind)
+
+    def read(**more):
+        zones = {"file": str(path), "field": "Site"} | more
+        return new_project(zones=zones).trip_days.zones.read()
+
+    assert read(layer="new").names.to_pylist() == ["new depot"]
+    assert read(layer="new").version != read(layer="old").version
+    with pytest.raises(InputError, match="(?s)several layers.*choose from old, new"):
+        read()
+
+
+def write_listed_names(path):
+    write_zones(path, a=square(HOME, 9))
+    path.write_text(path.read_text().replace('"a"', '["a", "b"]'))
+
+
 @pytest.mark.parametrize(
     ("write", "problem"),
     [
@@ -363,6 +384,8 @@ def test_zones_may_be_projected_and_have_numbers_for_names(filled, tmp_path):
         (lambda path: write_zones(path, a=shapely.Point(1, 1)), "holds no polygon"),
         (lambda path: write_zones(path, a=shapely.box(0, 0, 500, 500)), "is not in degrees"),
         (lambda path: write_zones(path, "site", a=square(HOME, 9)), "choose from site"),
+        (lambda path: write_zones(path, **{" ": square(HOME, 9)}), "no name for feature 1"),
+        (write_listed_names, "has lists in name"),
     ],
 )
 def test_a_bad_file_of_zones_is_explained(new_project, write, problem):
