@@ -119,10 +119,14 @@ def _read(path: Path, field: str | None, layer: str | None, version: str) -> Zon
     if not (found := next((spellings[name] for name in wanted if name in spellings), None)):
         problem = f"has no column {field or ' or '.join(wanted)} to name the zones"
         raise refusal(problem, choice("field", field, list(columns)))
-    names = pa.array(columns[found][kept], from_pandas=True)
+    names = pa.array(columns[found], from_pandas=True)
     if pa.types.is_nested(names.type):
         raise refusal(f"has lists in {found}", "Give each polygon one name.")
     names = pc.utf8_trim_whitespace(names.cast(pa.string())).fill_null("")
+    # GDAL reads a shape with a typing error as none.
+    if len(lost := np.flatnonzero(np.isnan(areas) & np.asarray(pc.not_equal(names, "")))):
+        raise refusal(f"has no readable shape for feature {lost[0] + 1}", "Draw or delete it.")
+    names = names.take(kept)
     if (blank := names.index("").as_py()) >= 0:
         raise refusal(f"has no {found} for feature {kept[blank] + 1}", "Give each polygon one.")
     order = np.lexsort((names.to_numpy(zero_copy_only=False), areas[kept]))

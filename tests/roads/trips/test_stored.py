@@ -312,9 +312,13 @@ def square(centre, half_m):
     return shapely.box(*np.column_stack(GRID.lon_lat(corners)).ravel())
 
 
-def write_zones(path, field="name", **zones):
+def write_zones(path, field="name", listed=False, **zones):
     features = [
-        {"type": "Feature", "properties": {field: name}, "geometry": shape.__geo_interface__}
+        {
+            "type": "Feature",
+            "properties": {field: [name] if listed else name},
+            "geometry": shape.__geo_interface__,
+        }
         for name, shape in zones.items()
     ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
@@ -366,13 +370,16 @@ def test_of_several_layers_of_zones_one_must_be_named(new_project, tmp_path):
 
     assert read(layer="new").names.to_pylist() == ["new depot"]
     assert read(layer="new").version != read(layer="old").version
-    with pytest.raises(InputError, match="(?s)several layers.*choose from old, new"):
+    with pytest.raises(InputError, match=r"(?s)several layers.*choose from old, new"):
         read()
 
 
-def write_listed_names(path):
-    write_zones(path, a=square(HOME, 9))
-    path.write_text(path.read_text().replace('"a"', '["a", "b"]'))
+def mistyped(right, wrong):
+    def write(path):
+        write_zones(path, a=square(HOME, 9), b=square(WORK, 9))
+        path.write_text(path.read_text().replace(right, wrong, 1))
+
+    return write
 
 
 @pytest.mark.parametrize(
@@ -385,7 +392,8 @@ def write_listed_names(path):
         (lambda path: write_zones(path, a=shapely.box(0, 0, 500, 500)), "is not in degrees"),
         (lambda path: write_zones(path, "site", a=square(HOME, 9)), "choose from site"),
         (lambda path: write_zones(path, **{" ": square(HOME, 9)}), "no name for feature 1"),
-        (write_listed_names, "has lists in name"),
+        (mistyped("[[[", '[[["east", '), "no readable shape for feature 1"),
+        (lambda path: write_zones(path, a=square(HOME, 9), listed=True), "has lists in name"),
     ],
 )
 def test_a_bad_file_of_zones_is_explained(new_project, write, problem):
