@@ -25,7 +25,8 @@ def as_text(column: pa.Array) -> pa.Array:
         text = pc.utf8_trim(column.cast(pa.string()), _PADDING)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return pa.nulls(len(column), pa.string())
-    return pc.if_else(pc.equal(text, ""), None, text)
+    is_empty = pc.equal(text, "")
+    return pc.if_else(is_empty, None, text) if pc.any(is_empty).as_py() else text
 
 
 def as_numbers(column: pa.Array) -> NDArray[np.float64]:

@@ -20,6 +20,7 @@ from roadlake.base.fixes import FIXES
 from roadlake.errors import InputError
 from roadlake.maps.extent import is_outside
 from roadlake.maps.graph import NoRoadsError
+from roadlake.maps.runs import run_starts
 from roadlake.matching.output import described_pieces
 from roadlake.matching.paths import piece_geometries, snapped_places
 from roadlake.settings.choices import VehicleProfile
@@ -154,13 +155,15 @@ def _places(unread: pa.ChunkedArray, matched: Matched) -> dict[str, Any]:
     distance_m = found["distance_m"].to_numpy()
     places = {"snapped_lon": lon, "snapped_lat": lat, "snap_distance_m": distance_m}
     columns = {name: values.take(rows) for name, values in places.items()}
-    segment, lacks = segment.take(rows), np.isnan(columns["snapped_lon"])
+    # Ids are looked up once for each run of fixes on a segment.
+    begins, lacks = run_starts(segment), np.isnan(columns["snapped_lon"])
+    segment, run = segment[begins], (np.cumsum(begins, dtype=np.int32) - 1).take(rows).astype(int)
     ids = {
-        "way_id": graph.road_way.take(graph.segment_road.take(segment)),
-        "from_node": graph.point_node.take(graph.segment_from_point.take(segment)),
-        "to_node": graph.point_node.take(graph.segment_to_point.take(segment)),
+        "way_id": graph.road_way[graph.segment_road[segment]],
+        "from_node": graph.point_node[graph.segment_from_point[segment]],
+        "to_node": graph.point_node[graph.segment_to_point[segment]],
     }
-    columns |= {name: pd.arrays.IntegerArray(values, lacks.copy()) for name, values in ids.items()}
+    columns |= {name: pd.arrays.IntegerArray(ids[name].take(run), lacks.copy()) for name in ids}
     reasons = found["reason"].take(rows)
     if unread.null_count < len(unread):
         reasons = pc.coalesce(unread, reasons)

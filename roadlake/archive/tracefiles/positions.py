@@ -42,6 +42,9 @@ def positions_of(
         crs = crs or (chunk.crs if headers["lon"].endswith(".x") else None)
     if crs:
         x, y = _in_wgs84(x, y, crs, report)
+    # Most batches have no fault, which is far quicker to see than where they are.
+    if len(x) and -180 <= x.min() <= x.max() <= 180 and -90 <= y.min() <= y.max() <= 90:
+        return x, y
     _refuse_other_units(x, y, headers)
     swap = "add --lat-first" if "geometry" in headers else "exchange their headers"
     for axis, name, degrees, limit in (("lat", "latitude", y, 90), ("lon", "longitude", x, 180)):
