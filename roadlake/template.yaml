@@ -32,7 +32,7 @@ matching:
   layer: gps
   window: 5 min    # speeds are measured per window
   lateness: 1 min  # how long a window waits for slow messages; later ones reopen it
-  max_gap: 5 min   # a longer silence ends a trip
+  max_gap: 5 min   # a longer silence ends a matched path
   parking: 2 min   # a longer standstill does not count toward speeds
   # ttl: 365 days  # of matched traces, once their fixes have expired; left out: for ever
   # engine: osrm   # left out: the built-in matcher

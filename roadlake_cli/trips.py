@@ -95,3 +95,5 @@ def _write(
         first, last = period_between(since, until)
         if due := project.trip_days.due(Period(first - DAY_MS + 1, last)):
             note(f"Not up to date: {counted(len(due), 'day')}. `roadlake run` or `up` does them.")
+        elif not project.trip_days.is_begun():
+            note("No fixes have been matched yet. `roadlake run` or `up` does that.")

@@ -1,12 +1,12 @@
 """Search a road graph for the quickest way, with times that change while the vehicle drives."""
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from roadlake.maps.graph import RoadGraph
-from roadlake.matching.kernels.compiling import wide
+from roadlake.matching.kernels.compiling import kernel, wide
 from roadlake.matching.kernels.heap import HEAP_ENTRY, pop, push
 
 _RIGHT_ANGLE_TURN_S = 4.0
@@ -62,11 +62,11 @@ class Router:
         end_cm = graph.point_xyz_cm[graph.segment_to_point]
         self._network = graph.segment_first_turn, graph.turn_segment, turn_cost_s, end_cm
         # Kept between searches, so that one costs what it explores and not the size of the map.
-        # Threads can share them, since a search holds the GIL.
-        count = graph.segment_count
+        count, self._lock = graph.segment_count, threading.Lock()
+        self._backwards = np.empty(count + 1, np.int32)
         self._scratch = (
             *(np.full(count, np.inf), np.empty(count), np.zeros(count, bool)),
-            *np.empty((2, count + 1), np.int32),
+            *(np.empty(count, np.int32), self._backwards),
             # Each turn is queued once at most, and each start twice.
             np.empty(len(turn_cost_s) + 2 * _MOST_STARTS, HEAP_ENTRY),
         )
@@ -89,13 +89,15 @@ class Router:
         times = drive_s, float(top_mps), float(step_s), float(departure_s)
         spots = *starts[:3], *ends
         arguments: tuple[Any, ...] = *self._network, *self._scratch, *times, *spots
-        segments, start, end, arrival_s = _search(*arguments)
+        with self._lock:
+            length, start, end, arrival_s = _search(*arguments)
+            segments = self._backwards[:length][::-1].astype(np.int64)
         if end == _NONE:
             return None
         return Way(self._graph.originals(segments), start, end, arrival_s - departure_s)
 
 
-@njit(cache=True, error_model="numpy")
+@kernel
 def _search(
     first_turn: np.ndarray,
     turn_segment: np.ndarray,
@@ -119,8 +121,11 @@ def _search(
     end_cost_s: np.ndarray,
     centre_m: np.ndarray,
     radius_m: float,
-) -> tuple[np.ndarray, int, int, float]:
-    """Costs and clocks are those at a segment's end. `previous` holds `~start` for a start's."""
+) -> tuple[int, int, int, float]:
+    """Costs and clocks are those at a segment's end. `previous` holds `~start` for a start's.
+
+    The way is left in `touched`, from its end. Returns its length, start, end and arrival.
+    """
     settled, last_step = -1.0, len(drive_s) - 1
     goal_s, goal_end, goal_from, arrival_s = np.inf, _NONE, 0, 0.0
     for segment in end_segment:
@@ -175,7 +180,4 @@ def _search(
         touched[0], length = end_segment[goal_end], 1
         while here >= 0:
             touched[length], length, here = here, length + 1, previous[here]
-    segments = np.empty(length, np.int64)
-    for index in range(length):
-        segments[index] = touched[length - 1 - index]
-    return segments, ~here, goal_end, arrival_s
+    return length, ~here, goal_end, arrival_s

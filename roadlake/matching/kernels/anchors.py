@@ -7,6 +7,7 @@ from roadlake.matching.kernels.cleaning import (
     drop_spikes,
     estimate_noise_m,
     headings_follow_travel,
+    list_located,
 )
 from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
 from roadlake.matching.kernels.geometry import distance_m, dot, squared_m2, towards, xyz_of
@@ -48,12 +49,9 @@ def choose_anchors(
     count = kept_end = stretch = wide(0)
     for number in range(len(traces)):
         trace, start = traces[number], kept_end
-        for row in range(trace.first, trace.end):
-            is_located = not np.isnan(fixes[row].x)
-            kept[kept_end] = row
-            kept_end += is_located
-            if trace.own_first <= row < trace.own_end:
-                places[row].reason = FROZEN if is_located else NO_POSITION
+        kept_end += list_located(fixes, trace, kept[start:])
+        for row in range(trace.own_first, trace.own_end):
+            places[row].reason = NO_POSITION if np.isnan(fixes[row].x) else FROZEN
         second = start + split_trackers(fixes, kept[start:kept_end], spare)
         for first, tracker_end in ((start, second), (second, kept_end)):
             usable_end = first + _keep_usable(fixes, trace, kept[first:tracker_end], places)
@@ -81,14 +79,7 @@ def _keep_usable(fixes: np.ndarray, trace: Record, rows: np.ndarray, places: np.
     for row in rows:
         if trace.own_first <= row < trace.own_end:
             places[row].reason = JUMP
-    if len(rows):
-        drop_jumps(fixes, rows)
-    count = 0
-    for row in rows:
-        if row >= 0:
-            rows[count] = row
-            count += 1
-    return count
+    return drop_jumps(fixes, rows)
 
 
 @compiled

@@ -35,9 +35,32 @@ def _is_jump(a: Record, b: Record) -> bool:
     return squared_m2(a, b) > reach_m**2
 
 
+@inlined
+def list_located(fixes: np.ndarray, trace: Record, rows: np.ndarray) -> int:
+    """List the trace's fixes that have a position, and count them."""
+    count = wide(0)
+    for row in range(trace.first, trace.end):
+        rows[count] = row
+        count += not np.isnan(fixes[row].x)
+    return count
+
+
 @compiled
-def drop_jumps(fixes: np.ndarray, rows: np.ndarray) -> None:
-    """Replace by -1 the rows of fixes that leave the trace at an impossible speed."""
+def drop_jumps(fixes: np.ndarray, rows: np.ndarray) -> int:
+    """Remove the fixes that leave the trace at an impossible speed, and count the others."""
+    if len(rows):
+        _mark_jumps(fixes, rows)
+    count = wide(0)
+    for row in rows:
+        if row >= 0:
+            rows[count] = row
+            count += 1
+    return count
+
+
+@inlined
+def _mark_jumps(fixes: np.ndarray, rows: np.ndarray) -> None:
+    """Replace their rows by -1."""
     # The trace is believed where it moves longest without a jump, and judged outwards from there.
     trusted = moves = most_moves = wide(0)
     for i in range(1, len(rows)):

@@ -77,6 +77,9 @@ class TripDays:
         due.update(self.lake.catalog.values(self._select("start").where(is_old)))
         return sorted((day for day in due if period.start <= day < period.end), reverse=True)
 
+    def is_begun(self) -> bool:
+        return bool(self.lake.catalog.rows(self._select("start").limit(1)))
+
     def unloaded(self) -> list[int]:
         """The days that PostGIS may have otherwise, newest first."""
         found = self._select("start").filter_by(is_loaded=False).order_by(trip_days.c.start.desc())

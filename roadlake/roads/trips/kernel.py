@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from roadlake.matching.kernels.cleaning import JUMP_SLACK_M, drop_jumps, drop_spikes
+from roadlake.matching.kernels.cleaning import JUMP_SLACK_M, drop_jumps, drop_spikes, list_located
 from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
 from roadlake.matching.kernels.geometry import distance_m, squared_m2
 from roadlake.matching.kernels.records import TOP_SPEED_MPS, Record, record
@@ -79,38 +79,22 @@ def _clean(
     fixes: np.ndarray, trace: Record, rows: np.ndarray, spare: np.ndarray
 ) -> tuple[int, int]:
     """List the usable fixes. Returns where those of a second tracker begin, and where they end."""
-    end = _locate(fixes, trace, rows)
+    end = list_located(fixes, trace, rows)
     second = split_trackers(fixes, rows[:end], spare)
     if second < end and min(second, end - second) < LEAST_SHARE_OF_TRACKER * end:
-        second = _locate(fixes, trace, rows)
+        second = list_located(fixes, trace, rows)
     ours, theirs = _keep_usable(fixes, rows[:second]), _keep_usable(fixes, rows[second:end])
     for i in range(theirs):
         rows[ours + i] = rows[second + i]
     return ours, ours + theirs
 
 
-@inlined
-def _locate(fixes: np.ndarray, trace: Record, rows: np.ndarray) -> int:
-    count = wide(0)
-    for row in range(trace.first, trace.end):
-        rows[count] = row
-        count += not np.isnan(fixes[row].x)
-    return count
-
-
 @compiled
 def _keep_usable(fixes: np.ndarray, rows: np.ndarray) -> int:
     rows = rows[: drop_frozen_positions(fixes, rows)]
     rows = rows[: drop_frozen_times(fixes, rows)]
-    if not len(rows):
-        return 0
-    drop_jumps(fixes, rows)
-    count = 0
-    for row in rows:
-        if row >= 0:
-            rows[count] = row
-            count += 1
-    return drop_spikes(fixes, rows[:count], NOISE_M)
+    rows = rows[: drop_jumps(fixes, rows)]
+    return drop_spikes(fixes, rows, NOISE_M) if len(rows) else 0
 
 
 @compiled

@@ -431,6 +431,7 @@ def test_a_run_finds_them_for_each_profile_and_the_commands_write_them(new_proje
     def read(*arguments):
         return pd.read_csv(io.StringIO(roadlake(project.folder, *arguments).stdout))
 
+    assert "No fixes have been matched yet" in roadlake(project.folder, "trips").stderr
     with open_instance(project) as instance:
         (failed := CatchUp(project, instance)).run()
     assert ["zones.geojson is not a file" in problem for problem in failed.problems] == [True]
