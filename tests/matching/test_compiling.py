@@ -20,6 +20,6 @@ def test_a_changed_number_of_another_file_is_compiled_in(tmp_path, monkeypatch):
         (tmp_path / "limits_of_user.py").write_text(f"LIMIT = {limit}\n")
         importlib.invalidate_caches()
         function = importlib.import_module("user_of_limits").limit
-        del sys.modules["user_of_limits"], sys.modules["limits_of_user"]
 
         assert (function(), bool(function.stats.cache_hits)) == (limit, is_cached)
+        del sys.modules["user_of_limits"], sys.modules["limits_of_user"]

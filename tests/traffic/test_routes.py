@@ -260,9 +260,16 @@ def test_each_profile_has_its_own_way_speeds_and_range(new_project):
 
 def test_min_vehicles_hides_what_one_van_did(new_project):
     streets = Streets(new_project())
-    for turn in range(12):
-        streets.drive(0, TEN + timedelta(minutes=20 * turn), 12, van="lonely")
-    project = trained(streets)
+    to_and_fro = [
+        (
+            "lonely",
+            TEN + timedelta(minutes=10 * n),
+            (0, n % 2 * 500, 0),
+            (150, 500 - n % 2 * 500, 0),
+        )
+        for n in range(24)
+    ]
+    drive_all(project := streets.project, streets.roads, to_and_fro)
     guarded = new_project(project.folder, traffic={"exports": {"min_vehicles": 3}})
     driven, undriven = (places(streets.roads, (0, north), (500, north)) for north in (0, 400))
 

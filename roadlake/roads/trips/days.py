@@ -115,7 +115,7 @@ class TripDays:
     def read(self, day: TripDay, kind: str, vehicles: Collection[str] | None = None) -> pa.Table:
         if kind not in day.files:
             return TABLES[kind].empty_table()
-        among = None if vehicles is None else Among("vehicle_id", vehicles)
+        among = None if vehicles is None else Among("vehicle_id", list(map(str, vehicles)))
         return read_rows(self.lake, day.files[kind], TABLES[kind].names, among)[0]
 
     def update(self, tx: sa.Connection, start: int, **values: Any) -> None:

@@ -347,15 +347,15 @@ def test_the_smallest_zone_is_named_and_an_edit_reaches_all_days(
     assert_made_from(project, FIXES)
 
 
-def test_zones_may_be_projected_and_have_numbers_for_names(filled, tmp_path):
+def test_zones_may_be_projected_and_numbers_may_name_them_and_vehicles(filled, tmp_path):
     to_utm = pyproj.Transformer.from_crs(4326, 32632, always_xy=True).transform
     shapes = shapely.to_wkb([shapely.transform(square(WORK, 50), to_utm, interleaved=False)])
     path, layer = tmp_path / "sites.shp", {"crs": "EPSG:32632", "geometry_type": "Polygon"}
     pyogrio.raw.write(path, shapes, [np.array([17])], ["SITE"], **layer)
 
-    project = filled(of(FIXES, "van-rare"), zones={"file": str(path), "field": "site"})
+    project = filled(commutes("7", HOUR, 2 * HOUR), zones={"file": str(path), "field": "site"})
 
-    assert list(tables(project)[1]["zone"]) == ["17"]
+    assert project.stops.read(vehicle=7).to_arrow()["zone"].to_pylist() == ["17"]
 
 
 def test_of_several_layers_of_zones_one_must_be_named(new_project, tmp_path):
