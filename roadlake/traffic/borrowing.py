@@ -22,9 +22,10 @@ def trust(
     `passes` took `taken_s` in all. The expectation counts as `doubt` more passes, unless the
     difference is too great to be chance: a jam is believed at once.
     """
-    noise_s = np.hypot(_PASS_NOISE_S, _PASS_NOISE_SHARE * expected_s)
+    noise_s = np.sqrt(_PASS_NOISE_S**2 + (_PASS_NOISE_SHARE * expected_s) ** 2)
     sigmas = (taken_s - passes * expected_s) / (noise_s * np.sqrt(np.maximum(passes, 1)))
-    doubt = np.maximum(doubt * np.exp(-((sigmas / _CHANCE_SIGMAS) ** 4)), _LEAST_PASSES - passes)
+    surprise = np.square(np.square(sigmas / _CHANCE_SIGMAS))  # Far quicker than a power.
+    doubt = np.maximum(doubt * np.exp(-surprise), _LEAST_PASSES - passes)
     return (taken_s / expected_s + doubt) / (passes + doubt), passes / (passes + doubt)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -100,14 +101,15 @@ def forecasts(
     Nothing after `now_ms` counts as observed.
     """
     count, starts, times = len(profile.length_m), np.array([*windows], int), np.array(times_ms)
-    rows = np.concatenate([np.empty(0, MEASURED), *windows.values()])
+    # NumPy joins records field by field, and bytes at once.
+    rows = np.frombuffer(b"".join(each.tobytes() for each in windows.values()), MEASURED)
     window = np.repeat(np.arange(len(starts)), [len(each) for each in windows.values()])
     is_used = rows["vehicles"] >= min_vehicles
     if not is_used.all():
         rows, window = rows[is_used], window[is_used]
-    is_seen = np.zeros(count, bool)
-    is_seen[rows["segment"]] = True
-    seen, place = np.flatnonzero(is_seen), (np.cumsum(is_seen) - 1)[rows["segment"]]
+    is_seen, segment = np.zeros(count, bool), rows["segment"].astype(int)
+    is_seen[segment] = True
+    seen, place = np.flatnonzero(is_seen), (np.cumsum(is_seen) - 1)[segment]
 
     slots = slots_of(np.append(times, starts + window_ms // 2), profile.zone)
     distinct, which = np.unique(slots, return_inverse=True)
@@ -153,7 +155,9 @@ def _recent(measured: np.ndarray, starts: np.ndarray, window_ms: int, times: np.
     counts = (since_ms >= 0) & (since_ms < FORGOTTEN_MS + window_ms)
     weights = np.exp2(-since_ms / _HALF_LIFE_MS, where=counts, out=np.zeros(counts.shape))
     numbers = np.arange(len(starts))[:, None] * (measured["duration_s"] > 0)
-    newest = np.maximum.accumulate(numbers)[np.maximum((since_ms >= 0).sum(axis=1) - 1, 0)]
+    for before, row in pairwise(numbers):
+        np.maximum(before, row, out=row)
+    newest = numbers[np.maximum((since_ms >= 0).sum(axis=1) - 1, 0)]
     scale = np.take_along_axis(weights, newest, axis=1)
     np.divide(1, scale, where=scale > 0, out=scale)
     return _Recent(

@@ -22,7 +22,7 @@ _U_TURN_S = 60.0
 # Paid on leaving a road that is open only to those with business there, so none is a short cut.
 _TRESPASS_S = 3600.0
 # For a first guess at how far ahead times are needed, by the straight line.
-_SLOW_MPS, _LEAST_AHEAD_MS = 4.0, 2 * STEP_MS
+_SLOW_MPS, _LEAST_AHEAD_MS = 6.0, 2 * STEP_MS
 # Limits of memory: the times of segments in one search and in all.
 _MOST_STEPS, _MOST_SEARCHED, _MOST_KEPT = 24, 30_000_000, 10_000_000
 

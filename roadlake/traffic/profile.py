@@ -44,7 +44,8 @@ _QUIET_SHARE = 0.2
 # A road may be jammed just then, so its free flow is at least this much of its 85th percentile.
 _LEAST_OF_P85 = 0.75
 
-_SLOTS_CACHED = 32
+# So many slots' departures are kept, or as many as have so many values.
+_LEAST_SLOTS_KEPT, _VALUES_KEPT = 32, 8_000_000
 _ALL = slice(None)
 _BY_SEGMENT = (
     *("length_m", "free_flow_kmh", "traversals", "vehicles"),
@@ -74,9 +75,8 @@ class Profile:
         np.maximum.at(
             self._class_vehicles, self._class[self._segments], self.vehicles[self._segments]
         )
-        self._departures: Callable[[int], np.ndarray] = lru_cache(_SLOTS_CACHED)(
-            self._departures_in
-        )
+        kept = max(_LEAST_SLOTS_KEPT, _VALUES_KEPT // (len(driven) + 1))
+        self._departures: Callable[[int], np.ndarray] = lru_cache(kept)(self._departures_in)
 
     @classmethod
     def untrained(cls, graph: RoadGraph) -> "Profile":

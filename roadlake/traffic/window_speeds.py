@@ -1,14 +1,15 @@
 """Measured speeds by window, kept in memory between forecasts."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from roadlake.base.clock import Period
-from roadlake.base.parquet import Among
+from roadlake.base.parquet import Among, ranks_of
 from roadlake.maps.runs import run_starts
 from roadlake.roads.result_files import starts_of
 from roadlake.roads.results import Results
@@ -21,6 +22,8 @@ MEASURED = np.dtype(
         *((name, "u2") for name in ("traversals", "vehicles")),
     ]
 )
+_VALUES = list(MEASURED.names or ())
+_COLUMNS = ["window_start", *_VALUES]
 _MOST_KEPT = 8_000_000
 
 
@@ -39,13 +42,13 @@ class WindowSpeeds:
             # Read before the rows, so that a window which changes meanwhile is read again.
             totals = results.totals_by_window(period, "speeds")
             parts = results.parts("speeds", period)
-            states = {start: [dict(sums)] for start, sums in totals.items()}
+            states: dict[int, list[object]] = {start: [sums] for start, sums in totals.items()}
             for part in parts:
                 for start in states.keys() & part.starts:
-                    states[start].append({"file": part.file_id})
+                    states[start].append(part.file_id)
             if sum(part.rows for part in parts) > _MOST_KEPT:
                 among = None if few is None else Among("segment", few.tolist())
-                found = dict(split_windows(results.read_in_order("speeds", parts, among)))
+                found = split_windows(results.read_each(parts, among, _COLUMNS))
             else:
                 found = self._through_memory(states)
         if few is None:
@@ -53,12 +56,12 @@ class WindowSpeeds:
         few = few.astype(np.int32)
         return {start: _of_few(rows, few) for start, rows in found.items()}
 
-    def _through_memory(self, states: dict[int, list[dict]]) -> dict[int, np.ndarray]:
+    def _through_memory(self, states: dict[int, list[object]]) -> dict[int, np.ndarray]:
         kept, results = self._kept, self._results
         lacking = [s for s, state in states.items() if s not in kept or kept[s][0] != state]
         if lacking:
             parts = results.parts_of("speeds", lacking)
-            read = dict(split_windows(results.read_in_order("speeds", parts)))
+            read = split_windows(results.read_each(parts, None, _COLUMNS))
             kept.update({s: (states[s], read.get(s, np.empty(0, MEASURED))) for s in lacking})
         kept.update({start: kept.pop(start) for start in states})
         found = {start: kept[start][1] for start in states}
@@ -68,15 +71,26 @@ class WindowSpeeds:
         return found
 
 
-def split_windows(tables: Iterable[pa.Table]) -> Iterator[tuple[int, np.ndarray]]:
-    """Of whole windows' speeds, by window and segment."""
-    for table in tables:
-        rows, starts = np.empty(len(table), MEASURED), starts_of(table)
-        for name in MEASURED.names or ():
+def split_windows(tables: Iterable[pa.Table]) -> dict[int, np.ndarray]:
+    """By ascending start. In each table, a window's speeds must be in the order of segments."""
+    parts = defaultdict(list)
+    for table in filter(len, tables):
+        rows = np.empty(len(table), MEASURED)
+        for name in _VALUES:
             values = table[name].to_numpy()
             rows[name] = np.minimum(values, 0xFFFF) if MEASURED[name] == "u2" else values
+        order = np.argsort(ranks_of(table["window_start"]), kind="stable")
+        starts = starts_of(table)[order]
         for first, end in pairwise([*np.flatnonzero(run_starts(starts)), len(rows)]):
-            yield int(starts[first]), rows[first:end].copy()
+            parts[int(starts[first])].append(rows.take(order[first:end]))
+    return {start: _merged(parts[start]) for start in sorted(parts)}
+
+
+def _merged(parts: list[np.ndarray]) -> np.ndarray:
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate(parts)
+    return rows.take(np.argsort(rows["segment"], kind="stable"))
 
 
 def _of_few(rows: np.ndarray, few: np.ndarray) -> np.ndarray:

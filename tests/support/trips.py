@@ -73,7 +73,7 @@ def _errors(model, history, later, steps):
         (slot,) = slots_of([quarter], profile.zone)
         known = (starts <= quarter - _KNOWN_AFTER_MS) & (starts > quarter - 2 * FORGOTTEN_MS)
         middle = quarter + _LONGEST_TRIP_MS // 2
-        windows = dict(split_windows([later.filter(known)]))
+        windows = split_windows([later.filter(known)])
         (live,) = forecasts(profile, windows, window_ms, [middle], now_ms=quarter)
         methods = {
             "road-class default": default_mps,
