@@ -72,7 +72,7 @@ class WindowSpeeds:
 
 
 def split_windows(tables: Iterable[pa.Table]) -> dict[int, np.ndarray]:
-    """By ascending start. In each table, a window's speeds must be in the order of segments."""
+    """By ascending start."""
     parts = defaultdict(list)
     for table in filter(len, tables):
         rows = np.empty(len(table), MEASURED)
@@ -87,9 +87,9 @@ def split_windows(tables: Iterable[pa.Table]) -> dict[int, np.ndarray]:
 
 
 def _merged(parts: list[np.ndarray]) -> np.ndarray:
-    if len(parts) == 1:
-        return parts[0]
-    rows = np.concatenate(parts)
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if (np.diff(rows["segment"]) > 0).all():
+        return rows
     return rows.take(np.argsort(rows["segment"], kind="stable"))
 
 
