@@ -149,7 +149,7 @@ class Project:
 
         zones, stop_ms = ZonesFile(), milliseconds(self.settings.trips.stop)
         if given := self.settings.zones:
-            zones = ZonesFile(self.folder / Path(given.file).expanduser(), given.field)
+            zones = ZonesFile(self.folder / Path(given.file).expanduser(), given.field, given.layer)
         return TripDays(self.lake, self.profile, stop_ms, zones, bool(self.settings.postgis))
 
     @cached_property
@@ -162,7 +162,7 @@ class Project:
     def routes(self) -> "Routes":
         from roadlake.traffic.routes import Routes
 
-        return Routes(self.speeds, self.settings.traffic)
+        return Routes(self.speeds, self.trip_days)
 
     @cached_property
     def loads(self) -> "Loads":

@@ -25,9 +25,12 @@ class ZoneSettings(Section):
     file: str = Field(min_length=1)
     #: The column that names them. Left out: `name`, `zone` or `id`.
     field: str | None = None
+    #: Of a file that has several.
+    layer: str | None = None
 
 
-Zones = Annotated[
+#: A path alone will do.
+ZoneSettingsOrPath = Annotated[
     ZoneSettings,
     BeforeValidator(lambda given: {"file": given} if isinstance(given, str) else given),
 ]

@@ -77,6 +77,9 @@ class TripDays:
         due.update(self.lake.catalog.values(self._select("start").where(is_old)))
         return sorted((day for day in due if period.start <= day < period.end), reverse=True)
 
+    def is_begun(self) -> bool:
+        return bool(self.lake.catalog.rows(self._select("start").limit(1)))
+
     def unloaded(self) -> list[int]:
         """The days that PostGIS may have otherwise, newest first."""
         found = self._select("start").filter_by(is_loaded=False).order_by(trip_days.c.start.desc())
@@ -122,7 +125,7 @@ class TripDays:
     def read(self, day: TripDay, kind: str, vehicles: Collection[str] | None = None) -> pa.Table:
         if kind not in day.files:
             return TABLES[kind].empty_table()
-        among = None if vehicles is None else Among("vehicle_id", vehicles)
+        among = None if vehicles is None else Among("vehicle_id", list(map(str, vehicles)))
         return read_rows(self.lake, day.files[kind], TABLES[kind].names, among)[0]
 
     def update(self, tx: sa.Connection, start: int, **values: Any) -> None:

@@ -92,15 +92,12 @@ def assert_made_from(project, fixes):
 
 
 @pytest.fixture
-def filled(new_project, tmp_path):
-    def make(fixes=FIXES, **settings):
-        project = new_project(**HOURLY | settings)
-        project.maps.add(GRID.write(tmp_path / "grid.osm"))
-        import_fixes(project, fixes)
-        refresh(project)
+def filled(filled, tmp_path):
+    def with_trips(fixes=FIXES, **settings):
+        refresh(project := filled(fixes, GRID.write(tmp_path / "grid.osm"), **HOURLY | settings))
         return project
 
-    return make
+    return with_trips
 
 
 @pytest.fixture
@@ -315,9 +312,13 @@ def square(centre, half_m):
     return shapely.box(*np.column_stack(GRID.lon_lat(corners)).ravel())
 
 
-def write_zones(path, field="name", **zones):
+def write_zones(path, field="name", listed=False, **zones):
     features = [
-        {"type": "Feature", "properties": {field: name}, "geometry": shape.__geo_interface__}
+        {
+            "type": "Feature",
+            "properties": {field: [name] if listed else name},
+            "geometry": shape.__geo_interface__,
+        }
         for name, shape in zones.items()
     ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
@@ -346,15 +347,39 @@ def test_the_smallest_zone_is_named_and_an_edit_reaches_all_days(
     assert_made_from(project, FIXES)
 
 
-def test_zones_may_be_projected_and_have_numbers_for_names(filled, tmp_path):
+def test_zones_may_be_projected_and_numbers_may_name_them_and_vehicles(filled, tmp_path):
     to_utm = pyproj.Transformer.from_crs(4326, 32632, always_xy=True).transform
     shapes = shapely.to_wkb([shapely.transform(square(WORK, 50), to_utm, interleaved=False)])
     path, layer = tmp_path / "sites.shp", {"crs": "EPSG:32632", "geometry_type": "Polygon"}
     pyogrio.raw.write(path, shapes, [np.array([17])], ["SITE"], **layer)
 
-    project = filled(of(FIXES, "van-rare"), zones={"file": str(path), "field": "site"})
+    project = filled(commutes("7", HOUR, 2 * HOUR), zones={"file": str(path), "field": "site"})
 
-    assert list(tables(project)[1]["zone"]) == ["17"]
+    assert project.stops.read(vehicle=7).to_arrow()["zone"].to_pylist() == ["17"]
+
+
+def test_of_several_layers_of_zones_one_must_be_named(new_project, tmp_path):
+    path, kind = tmp_path / "sites.gpkg", {"crs": "EPSG:4326", "geometry_type": "Polygon"}
+    for layer in ("old", "new"):
+        shapes, names = shapely.to_wkb([square(WORK, 50)]), np.array([f"{layer} depot "], object)
+        pyogrio.raw.write(path, shapes, [names], ["SITE"], layer=layer, **kind)
+
+    def read(**more):
+        zones = {"file": str(path), "field": "Site"} | more
+        return new_project(zones=zones).trip_days.zones.read()
+
+    assert read(layer="new").names.to_pylist() == ["new depot"]
+    assert read(layer="new").version != read(layer="old").version
+    with pytest.raises(InputError, match=r"(?s)several layers.*choose from old, new"):
+        read()
+
+
+def mistyped(right, wrong):
+    def write(path):
+        write_zones(path, a=square(HOME, 9), b=square(WORK, 9))
+        path.write_text(path.read_text().replace(right, wrong, 1))
+
+    return write
 
 
 @pytest.mark.parametrize(
@@ -366,6 +391,9 @@ def test_zones_may_be_projected_and_have_numbers_for_names(filled, tmp_path):
         (lambda path: write_zones(path, a=shapely.Point(1, 1)), "holds no polygon"),
         (lambda path: write_zones(path, a=shapely.box(0, 0, 500, 500)), "is not in degrees"),
         (lambda path: write_zones(path, "site", a=square(HOME, 9)), "choose from site"),
+        (lambda path: write_zones(path, **{" ": square(HOME, 9)}), "no name for feature 1"),
+        (mistyped("[[[", '[[["east", '), "no readable shape for feature 1"),
+        (lambda path: write_zones(path, a=square(HOME, 9), listed=True), "has lists in name"),
     ],
 )
 def test_a_bad_file_of_zones_is_explained(new_project, write, problem):
@@ -403,6 +431,7 @@ def test_a_run_finds_them_for_each_profile_and_the_commands_write_them(new_proje
     def read(*arguments):
         return pd.read_csv(io.StringIO(roadlake(project.folder, *arguments).stdout))
 
+    assert "No fixes have been matched yet" in roadlake(project.folder, "trips").stderr
     with open_instance(project) as instance:
         (failed := CatchUp(project, instance)).run()
     assert ["zones.geojson is not a file" in problem for problem in failed.problems] == [True]
