@@ -12,6 +12,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from roadlake.base.folders import is_read_only
 from roadlake.errors import SettingsError
 from roadlake.project import Project
 from roadlake.settings.project import FILE_NAME
@@ -72,6 +73,8 @@ def project_token(project: Project) -> str:
         return token
     path = project.state_folder / TOKEN_FILE
     if not path.exists():
+        if is_read_only(path):  # One that nobody knows, so that what it guards stays shut.
+            return secrets.token_urlsafe(32)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
             draft.write(secrets.token_urlsafe(32))

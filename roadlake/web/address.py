@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from roadlake.base.atomic_files import replacing
+from roadlake.base.folders import is_read_only
 from roadlake.project import Project
 
 LOOPBACK = "127.0.0.1"
@@ -36,6 +37,8 @@ def service_url(project: Project) -> str:
 
 
 def remember_url(project: Project, url: str) -> None:
+    if is_read_only(project.state_folder):
+        return
     project.state_folder.mkdir(parents=True, exist_ok=True)
     with replacing(project.state_folder / _LAST_ADDRESS) as draft:
         draft.write_text(url)

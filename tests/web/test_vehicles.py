@@ -290,7 +290,7 @@ with roadlake.open(sys.argv[1]) as project, served(project) as client:
 
 def test_a_read_only_copy_answers_all_look_ups(filled):
     with filled(errand()) as project:
-        project_token(project)
+        pass  # A backup is of a closed catalog.
 
     done = read_only(
         project.folder, sys.executable, "-c", READ, project.folder, cwd=needs.REPOSITORY
