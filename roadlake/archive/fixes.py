@@ -17,7 +17,7 @@ from roadlake.archive.schema import coverage, index_entries
 from roadlake.base.clock import DAY_MS, HOUR_MS, MINUTE_MS, Period
 from roadlake.base.fixes import FIXES
 from roadlake.base.parallel import in_parallel
-from roadlake.base.parquet import Among, is_among
+from roadlake.base.parquet import Among, is_among, is_in
 from roadlake.codecs.vehicle_profiles import profiles_of
 from roadlake.lake.catalog.schema import files
 from roadlake.settings.choices import VehicleProfile
@@ -58,8 +58,8 @@ def read_fixes(
     # Only then are a file's rows the fixes themselves.
     in_file = among if settings.holds_single_fixes else None
     for fixes in fixes_in(layer, rows_by_path, profile, in_file):
-        is_ours = np.isin(fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS, wanted)
-        yield fixes.filter(is_ours & is_among(fixes, among) if among else is_ours)
+        is_ours = is_in(fixes["timestamp"].cast(pa.int64()).to_numpy() // MINUTE_MS, wanted)
+        yield fixes.filter(is_ours & is_among(fixes, among) if among and not in_file else is_ours)
 
 
 def newest_files(layer: Layer, most_files: int, most_fixes: int) -> dict[str, int]:

@@ -120,14 +120,14 @@ class VehicleDays:
         tables, count = [FIXES.empty_table()], 0
         for layer in self.layers:
             for table in read_fixes(layer, minutes, [vehicle], self.sets.profile):
-                times = times_of(table, "timestamp")
-                tables.append(table.filter((period.start <= times) & (times < period.end)))
-                if (count := count + len(tables[-1])) > MOST_FIXES:
+                tables.append(table)
+                if (count := count + len(table)) > MOST_FIXES:
                     raise InputError(
                         f"The vehicle has over {MOST_FIXES:,} fixes in that time, which is more "
                         "than can be shown. Ask for fewer hours, or use `roadlake query`."
                     )
-        fixes = pa.concat_tables(tables)
+        times = times_of(fixes := pa.concat_tables(tables).combine_chunks(), "timestamp")
+        fixes = fixes.filter((period.start <= times) & (times < period.end))
         return fixes.take(sort_fixes(fixes).source_row)
 
     def _with_matches(self, fixes: pa.Table, spans: list[Span], among: Among) -> pa.Table:

@@ -87,7 +87,7 @@ class VehicleSearch:
         return _newest(tables)
 
     def _follow_archive(self) -> None:
-        known, current = self._in_archive, {}
+        known, current = self._in_archive, dict[str, pa.Table]()
         for layer in self._layers:
             newest = newest_files(layer, _NEWEST_FILES, _NEWEST_FIXES)
             current |= {path: known[path] for path in newest if path in known}
