@@ -1,7 +1,7 @@
 """Find vehicles by a part of their id.
 
 The catalog holds no ids. They are read from the files of spells, which are small, cover all
-matched days and outlive the fixes, and from the archive's newest files, for what is not matched yet.
+matched days and outlive the fixes, and from the archive's newest files, for what is unmatched.
 """
 
 import threading
