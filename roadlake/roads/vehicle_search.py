@@ -1,7 +1,7 @@
 """Find vehicles by a part of their id.
 
 The catalog holds no ids. They are read from the files of spells, which are small, cover all
-matched days and outlive the fixes, and from the archive's newest files, for what is not matched yet.
+matched days and outlive the fixes, and from the archive's newest files, for what is unmatched.
 """
 
 import threading
@@ -87,7 +87,7 @@ class VehicleSearch:
         return _newest(tables)
 
     def _follow_archive(self) -> None:
-        known, current = self._in_archive, {}
+        known, current = self._in_archive, dict[str, pa.Table]()
         for layer in self._layers:
             newest = newest_files(layer, _NEWEST_FILES, _NEWEST_FIXES)
             current |= {path: known[path] for path in newest if path in known}
