@@ -6,13 +6,13 @@ import numpy as np
 import shapely
 
 from roadlake.base.names import Names
-from roadlake.maps.cells import Cells
+from roadlake.maps.cells import DegreeGrid
 from roadlake.maps.graph import RoadGraph, per_graph
 from roadlake.maps.runs import run_bounds
 from roadlake.maps.segments import describe_segments
 
 # Roads of one name are one street while they end in neighbouring cells, so a square is no gap.
-_CELLS = Cells(0.004)
+_CELLS = DegreeGrid(0.004)
 _NAMES_PER_STREET = 3
 
 

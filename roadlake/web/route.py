@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 from pydantic import AwareDatetime
 
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import route_fields
+from roadlake.web.openapi import route_fields
 from roadlake.web.speeds import Profile, Time
 
 router = APIRouter(tags=["traffic"])

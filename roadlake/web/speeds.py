@@ -13,7 +13,7 @@ from roadlake.settings.choices import Format, PeriodLength, VehicleProfile
 from roadlake.traffic.formats import FILE_NAMES, write_speeds
 from roadlake.traffic.road_speeds import map_id_of
 from roadlake.web.access import OpenProject
-from roadlake.web.answers import traffic_columns
+from roadlake.web.openapi import traffic_columns
 
 router = APIRouter(tags=["traffic"])
 

@@ -1,35 +1,15 @@
-"""What the routes behind the map page share: typed text comes in, and JSON goes out."""
+"""Shapes and Arrow tables as JSON, for the map page."""
 
-from typing import Annotated, Any
-from urllib.parse import unquote_to_bytes
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import shapely
-from fastapi import Depends, Header, Response
-
-from roadlake.errors import InputError
+from fastapi import Response
 
 #: Of each kind of thing that a search finds.
 MOST_FOUND = 8
-_LONGEST_TEXT = 1000
-
-
-def _text(
-    roadlake_text: Annotated[str, Header(description="Percent-encoded UTF-8.")] = "",
-) -> str:
-    """It is no part of the address, since proxies write addresses into their logs."""
-    try:
-        text = unquote_to_bytes(roadlake_text.encode("latin-1")).decode()
-    except UnicodeError:
-        raise InputError("The header Roadlake-Text must be percent-encoded UTF-8.") from None
-    if len(text) > _LONGEST_TEXT:
-        raise InputError(f"The text is longer than {_LONGEST_TEXT:,} characters.")
-    return text
-
-
-Text = Annotated[str, Depends(_text)]
 
 
 def as_json(content: Any, may_be_stored: bool = True) -> Response:

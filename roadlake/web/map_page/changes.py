@@ -2,9 +2,9 @@
 
 import threading
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from roadlake.maps.change.diff import UNCHANGED, MapDiff
 from roadlake.maps.change.differences import nearest_change
@@ -14,12 +14,12 @@ from roadlake.settings.choices import VehicleProfile
 from roadlake.web.access import OpenProject
 from roadlake.web.map_page.answers import as_json
 from roadlake.web.map_page.drawing import change_layer, name_layer
-from roadlake.web.map_page.inputs import Index, Zoom
+from roadlake.web.map_page.inputs import ClickZoom, Index, Lat, Lon, OfProfile, Zoom
+from roadlake.web.map_page.picking import roads_under
 from roadlake.web.map_page.speeds import as_tile, shapes_of
 
 router = APIRouter(prefix="/changes")
 
-_CLICK_PIXELS, _TILE_PIXELS = 12, 512
 _comparing = threading.Lock()
 
 
@@ -38,34 +38,19 @@ def changes(project: OpenProject, profile: VehicleProfile = "car") -> dict[str, 
 
 @router.get("/{old}/{new}/at")
 def change_at(
-    project: OpenProject,
-    old: str,
-    new: str,
-    lon: Annotated[float, Query(ge=-180, le=180)],
-    lat: Annotated[float, Query(ge=-90, le=90)],
-    zoom: Annotated[float, Query(ge=-2, le=24)],
-    profile: VehicleProfile = "car",
+    project: OfProfile, old: str, new: str, lon: Lon, lat: Lat, zoom: ClickZoom
 ) -> Response:
     """How the road under a click differs, or null if there is none."""
-    diff = _diff(project.of_profile(profile).maps, old, new)
-    reach = _CLICK_PIXELS / _TILE_PIXELS / 2 ** max(zoom, 8)
-    near = (shapes_of(graph).roads_near(lon, lat, reach) for graph in (diff.old, diff.new))
+    diff = _diff(project.maps, old, new)
+    near = (roads_under(shapes_of(graph), lon, lat, zoom) for graph in (diff.old, diff.new))
     found = nearest_change(diff, *near)
     return as_json(found and found._asdict())
 
 
 @router.get("/{old}/{new}/{z}/{x}/{y}", response_class=Response)
-def change_tile(
-    project: OpenProject,
-    old: str,
-    new: str,
-    z: Zoom,
-    x: Index,
-    y: Index,
-    profile: VehicleProfile = "car",
-) -> Response:
+def change_tile(project: OfProfile, old: str, new: str, z: Zoom, x: Index, y: Index) -> Response:
     """A vector tile of the new map's roads, and of the old map's where they differ."""
-    diff = _diff(project.of_profile(profile).maps, old, new)
+    diff = _diff(project.maps, old, new)
     before, after = (
         shapes_of(graph).in_tile(z, x, y).among(graph, graph.segment_is_open.take)
         for graph in (diff.old, diff.new)

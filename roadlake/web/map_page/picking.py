@@ -31,12 +31,20 @@ class Spot:
     bearing: int
 
 
+def roads_under(
+    shapes: RoadShapes, lon: float, lat: float, zoom: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those within a click's reach, and how far each is, as a share of that."""
+    near = shapes.around(to_mercator(np.array([lon]), np.array([lat]))[0], _click_reach(zoom))
+    apart = shapely.distance(near.shapes(), shapely.Point(0, 0))
+    return near.road[apart <= 1], apart[apart <= 1]
+
+
 def spot_under(
     shapes: RoadShapes, lon: float, lat: float, zoom: float, is_wanted: IsWanted
 ) -> Spot | None:
     """Of a two-way road, the direction that has the click on its right, as it is drawn."""
-    reach = _CLICK_PIXELS / _TILE_PIXELS / 2 ** max(zoom, 8)
-    found = _nearest(shapes, lon, lat, reach, None, is_wanted)
+    found = _nearest(shapes, lon, lat, _click_reach(zoom), None, is_wanted)
     return found and found[1]
 
 
@@ -45,6 +53,10 @@ def segment_at(
 ) -> tuple[int, Spot] | None:
     around_earth_m = 2 * np.pi * EQUATOR_RADIUS_M * np.cos(np.radians(min(abs(lat), 85)))
     return _nearest(shapes, lon, lat, _SPOT_REACH_M / around_earth_m, bearing, is_wanted)
+
+
+def _click_reach(zoom: float) -> float:
+    return _CLICK_PIXELS / _TILE_PIXELS / 2 ** max(zoom, 8)
 
 
 def _nearest(

@@ -18,7 +18,17 @@ from roadlake.traffic.stored import profile_id
 from roadlake.traffic.timeline import segment_quarters
 from roadlake.traffic.week import SLOT_MS, slots_of
 from roadlake.web.map_page.drawing import bands_of, name_layer, speed_layer
-from roadlake.web.map_page.inputs import LAST_MS, Index, Lat, LocalDay, Lon, OfProfile, Time, Zoom
+from roadlake.web.map_page.inputs import (
+    LAST_MS,
+    ClickZoom,
+    Index,
+    Lat,
+    LocalDay,
+    Lon,
+    OfProfile,
+    Time,
+    Zoom,
+)
 from roadlake.web.map_page.picking import Spot, segment_at, spot_under
 from roadlake.web.map_page.vector_tiles import RoadShapes
 
@@ -43,7 +53,7 @@ def nearest(
     project: OfProfile,
     lon: Lon,
     lat: Lat,
-    zoom: Annotated[float, Query(ge=-4, le=24)],
+    zoom: ClickZoom,
     time: Time,
     band: Annotated[int | None, Query(description="That of the line under the pointer.")] = None,
 ) -> Spot | None:

@@ -70,14 +70,6 @@ class RoadShapes:
         near = self._all.take(self._touching(place - reach, place + reach))
         return near._replace(xy=(near.xy - place) / reach)
 
-    def roads_near(self, lon: float, lat: float, reach: float) -> tuple[np.ndarray, np.ndarray]:
-        """Those within reach, and how far each is, as a share of it."""
-        (place,) = to_mercator(np.array([lon]), np.array([lat]))
-        near = self._all.take(self._touching(place - reach, place + reach))
-        shapes = near._replace(xy=(near.xy - place) / reach).shapes()
-        apart = shapely.distance(shapes, shapely.Point(0, 0))
-        return near.road[apart <= 1], apart[apart <= 1]
-
     def _touching(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.flatnonzero(((self._high >= low) & (self._low <= high)).all(axis=1))
 

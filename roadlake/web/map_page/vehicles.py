@@ -1,42 +1,32 @@
 """Routes behind the map page's view of one vehicle. The guard treats them as the archive."""
 
 from functools import lru_cache
-from typing import Annotated
 
 import shapely
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from roadlake.archive.layer import Layer
 from roadlake.base.clock import Period
 from roadlake.project import Project
 from roadlake.roads.vehicle_day import REASONS, VehicleDays
 from roadlake.roads.vehicle_search import VehicleSearch
-from roadlake.settings.choices import VEHICLE_PROFILES, VehicleProfile
-from roadlake.web.access import OpenProject
-from roadlake.web.map_page.answers import MOST_FOUND, Text, as_json, rows_of
+from roadlake.settings.choices import VEHICLE_PROFILES
+from roadlake.web.map_page.answers import MOST_FOUND, as_json, rows_of
+from roadlake.web.map_page.inputs import OfProfile, Text, Time
 
 router = APIRouter(prefix="/vehicles")
 
-Time = Annotated[int, Query(gt=-(10**14), lt=10**14, description="Milliseconds since 1970.")]
-
 
 @router.get("")
-def vehicles(project: OpenProject, text: Text, profile: VehicleProfile = "car") -> Response:
-    """The vehicles whose id holds the text, best first, and when each was last seen.
-
-    It misses a vehicle that no run has followed yet, or that never sent two fixes in a row,
-    unless it is among about a million of a layer's newest fixes.
-    """
-    found = _search_of(project.of_profile(profile)).find(text, MOST_FOUND)
+def vehicles(view: OfProfile, text: Text) -> Response:
+    """The vehicles whose id holds the text, best first, and when each was last seen."""
+    found = _search_of(view).find(text, MOST_FOUND)
     return as_json(found, may_be_stored=False)
 
 
 @router.get("/day")
-def vehicle_day(
-    project: OpenProject, text: Text, since: Time, until: Time, profile: VehicleProfile = "car"
-) -> Response:
+def vehicle_day(view: OfProfile, text: Text, since: Time, until: Time) -> Response:
     """The trips, stops, fixes and matched paths of the vehicle whose id is the text."""
-    view = project.of_profile(profile)
     days = VehicleDays(view.result_sets, view.maps, view.trip_days, _layers_of(view))
     day = days.read(text, Period(since, until))
     paths = rows_of(day.paths)

@@ -21,7 +21,7 @@ import {
 } from "../styles.js";
 import { count, distance, duration, number } from "../words.js";
 
-const BASIS = { passages: "passage", similar_drives: "similar drive" };
+const BASIS = { passages: "passage", similar_trips: "similar trip" };
 const MOST_STREETS = 5;
 
 export const route = {
@@ -83,12 +83,12 @@ function describe(way, context) {
       [`Typical at ${leaving}`]: duration(way.typical_s),
       "Usual range": usual
         ? `${duration(usual.low_s)} to ${duration(usual.high_s)}`
-        : "too few drives",
+        : "too few trips",
       "Driven by the fleet": `${number(100 * way.driven_share)}%`,
     }),
     usual &&
       hint(
-        `${100 * usual.share}% of drives lie in that range, going by ${count(usual.count, BASIS[usual.basis])}.`,
+        `${100 * usual.share}% of trips lie in that range, going by ${count(usual.count, BASIS[usual.basis])}.`,
       ),
   ];
 }
