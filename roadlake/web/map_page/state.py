@@ -74,8 +74,8 @@ def calendar(
     project: OfProfile, month: Annotated[str, Query(pattern=r"^(19[7-9]|2\d\d)\d-(0[1-9]|1[0-2])$")]
 ) -> dict[str, Any]:
     """The local days of a month that have fixes or speeds, and the time of the first speeds."""
-    sets = project.result_sets
-    days = timeline.local_days(sets, *map(int, month.split("-")), project.speeds.zone())
+    sets, (year, number) = project.result_sets, map(int, month.split("-"))
+    days = timeline.local_days(sets, year, number, project.speeds.zone())
     return {"days": days, "first": timeline.oldest_speeds(sets)}
 
 

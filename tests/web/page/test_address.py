@@ -59,7 +59,8 @@ def test_the_roads_come_into_sight_with_the_first_map_and_from_any_address(new_p
         home = view.settle().chosen["at"]
 
         for lost in ("at=x&time=9&road=1&view=constructor", "at=0.64/0/0", "at=14/41.15/-8.61"):
-            assert (linked := visit(f"{client.base_url}/#{lost}").settle()).chosen["at"] == home
+            linked = visit(f"{client.base_url}/#{lost}").settle()
+            assert linked.chosen["at"] == home
             linked.page.close()
         view.page.goto(f"{client.base_url}/#at=14/41.15/-8.61")
         assert view.settle().chosen["at"] != home
