@@ -169,5 +169,6 @@ def test_a_sharp_jam_keeps_its_time_and_never_rings_far_below_itself(usual, jam,
 
     kmh = np.roll(decoded(text), -288)
     assert kmh.min() > max(0.8 * jam - 0.4, 5)
+    assert kmh.max() < 140
     assert first <= kmh.argmin() // 3 < first + slots
-    assert np.median(kmh) == pytest.approx(night, abs=1) and by_day <= night == min(usual, 140)
+    assert np.median(kmh) == pytest.approx(night, abs=1) and by_day <= night == min(usual, 139)

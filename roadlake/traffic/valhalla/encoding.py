@@ -9,7 +9,8 @@ from roadlake.traffic.week import SLOTS_PER_DAY
 
 _BUCKETS, _WAVES = 2016, 200
 # Valhalla takes speeds under 5 or over 140 km/h for mistakes. Rounding needs some room.
-_SLOWEST_KMH, _FASTEST_KMH, _LEAST_DECODED_KMH = 6, 140, 5.5
+_SLOWEST_KMH, _LEAST_DECODED_KMH = 6, 5.5
+_FASTEST_KMH, _MOST_DECODED_KMH = 139, 139.5
 # The waves ring around a sharp jam, down to below zero. They stay above this share of its speed.
 _FLOOR = 0.8
 _DAY_HOURS = 7, 19
@@ -28,13 +29,15 @@ def encode_weeks(kmh: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
 
 
 def _without_deep_ringing(kmh: np.ndarray) -> np.ndarray:
-    """Each week is blurred only as far as its floor demands."""
+    """Each week is blurred only as far as its floor and Valhalla's top speed demand."""
     sharp = kmh @ _cosines().T
-    # Fejér's weights make each value a mean of the true ones, so none is below their least.
+    # Fejér's weights make each value a mean of the true ones, so none lies beyond them.
     blurred = sharp * (1 - np.arange(_WAVES) / _WAVES)
     sharp_kmh, blurred_kmh = sharp @ _cosines(), blurred @ _cosines()
     lack = np.maximum(_FLOOR * kmh.min(axis=1, keepdims=True), _LEAST_DECODED_KMH) - sharp_kmh
-    needed = np.divide(lack, blurred_kmh - sharp_kmh, out=np.zeros_like(lack), where=lack > 0)
+    lack = np.maximum(lack, sharp_kmh - _MOST_DECODED_KMH)
+    room = np.abs(blurred_kmh - sharp_kmh)
+    needed = np.divide(lack, room, out=np.zeros_like(lack), where=lack > 0)
     return sharp + needed.max(axis=1, keepdims=True) * (blurred - sharp)
 
 
