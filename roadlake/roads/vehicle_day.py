@@ -140,8 +140,8 @@ class VehicleDays:
         is_new = count != own_count
         matched = matched.take(pa.array(first + np.arange(len(times)) - own_first, mask=is_new))
         why = pc.if_else(self._are_sealed(times, spans), "too_late", "waiting")
-        columns = {"time": fixes["timestamp"], "lon": fixes["lon"], "lat": fixes["lat"]}
-        columns |= {name: matched[name] for name in SNAPPED.names}
+        places = {n: fixes[n] for n in ("lon", "lat")} | {n: matched[n] for n in SNAPPED.names}
+        columns = {"time": fixes["timestamp"]} | {n: _to_cm(each) for n, each in places.items()}
         return pa.table(columns | {"reason": pc.if_else(is_new, why, matched["reason"])})
 
     def _matched(self, span: Span, among: Among) -> pa.Table:
@@ -169,6 +169,11 @@ class VehicleDays:
             starts = np.array(self.sets.lake.catalog.values(sealed), np.int64)
             found |= is_in(times - times % span.result_set.window_ms, starts)
         return found
+
+
+def _to_cm(degrees: pa.ChunkedArray) -> pa.ChunkedArray:
+    """More digits would only make a long day slow to send."""
+    return pc.divide(pc.round(pc.multiply(degrees, 1e7)), 1e7)
 
 
 def _window_starts(span: Span) -> Period:
