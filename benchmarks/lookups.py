@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.costs.fleet import driven, moved, porto
-from roadlake.base.clock import DAY_MS, HOUR_MS, iso_time, to_ms
+from roadlake.base.clock import DAY_MS, HOUR_MS, to_ms
 from roadlake.maps.osm import read_osm
 from roadlake.project import Project
 from roadlake.simulation.fleet import Fleet
@@ -74,7 +74,7 @@ def questions(last_day):
         return lambda found: len(found["fixes"]["time"]) >= least and found["paths"]
 
     route = {"start": "-8.6291,41.1579", "end": "-8.5855,41.1496"}
-    route["at"] = iso_time(last_day + 11 * HOUR_MS)
+    route |= day(last_day) | {"time": last_day + 11 * HOUR_MS}
     return [
         ("health", "/health", "", {}, bool),
         ("a street", "/map/search", "boavista avenida", {}, lambda found: found["streets"]),
@@ -97,7 +97,7 @@ def questions(last_day):
             day(last_day - 300 * DAY_MS),
             has_fixes(1),
         ),
-        ("a route", "/route", "", route, lambda found: found["distance_m"]),
+        ("a route, with its day", "/map/route", "", route, lambda found: found["over_day"]),
         ("map errors", "/map/errors", "", {}, bool),
         ("coverage", "/map/coverage", "", {"layer": "gps"}, lambda found: found["features"]),
     ]

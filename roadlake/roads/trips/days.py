@@ -25,6 +25,8 @@ from roadlake.settings.choices import VehicleProfile
 
 # A day's files are written whole, so a large fleet's are brought up to date less often.
 _PAUSE_MS_PER_SPELL, _LONGEST_PAUSE_MS = 3, 30 * MINUTE_MS
+# So are those of a fleet on many tiles: each update reads a file for each of them.
+_PAUSE_MS_PER_FILE, _FREE_FILES = 4000, 100
 _FOLLOWER = "trips"
 
 
@@ -70,7 +72,7 @@ class TripDays:
             recent = self._select("start", "done_at", "totals")
             recent = recent.where(trip_days.c.done_at > now - _LONGEST_PAUSE_MS - slack_ms)
             for start, done_at, totals in self.lake.catalog.rows(recent):
-                pause_ms = min(_PAUSE_MS_PER_SPELL * totals.get("spells", 0), _LONGEST_PAUSE_MS)
+                pause_ms = _pause_ms(totals)
                 if pause_ms > MINUTE_MS and not has_passed(pause_ms + slack_ms, done_at, now):
                     due.discard(start)
         is_old = (trip_days.c.rules != self.rules) | (trip_days.c.zones != self.zones.version())
@@ -135,6 +137,11 @@ class TripDays:
             blank |= {"rules": self.rules, "zones": self.zones.version(), "is_loaded": False}
             tx.execute(trip_days.insert(), ours | blank | values)
 
+    def mark_done(self, tx: sa.Connection, start: int, files_read: int) -> None:
+        totals = tx.execute(self._select("totals").filter_by(start=start)).scalar_one()
+        now = self.lake.catalog.now_ms()
+        self.update(tx, start, done_at=now, totals=totals | {"files_read": files_read})
+
     def _select(self, *names: str) -> sa.Select:
         return sa.select(*trip_days.c[names]).filter_by(profile=self.profile)
 
@@ -159,6 +166,12 @@ def file_of(tx: sa.Connection, profile: str, start: int, kind: str) -> sa.Row | 
 
 
 @cache
+def _pause_ms(totals: dict[str, int]) -> int:
+    writing_ms = _PAUSE_MS_PER_SPELL * totals.get("spells", 0)
+    reading_ms = _PAUSE_MS_PER_FILE * (totals.get("files_read", 0) - _FREE_FILES)
+    return min(max(writing_ms, reading_ms), _LONGEST_PAUSE_MS)
+
+
 def _with_files() -> sa.Select:
     found = trip_days.select().order_by(trip_days.c.start)
     for kind in TABLES:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -80,6 +81,7 @@ class TripStage:
 
     def _follow(self, redo: bool, day: int) -> None:
         found: tuple[DayChanges, pa.Table] | None = None
+        read: Counter[str] = Counter()
 
         def attempt() -> None:
             nonlocal found
@@ -87,20 +89,21 @@ class TripStage:
             changes = changes_of(self.sets, stored := edit.stored(day), self.layers, redo)
             # After a conflict, only the joining is done again, unless more has changed.
             if found is None or found[0] != changes:
-                found = changes, pa.concat_tables([_NO_SPELLS, *self._find(changes)])
+                found = changes, pa.concat_tables([_NO_SPELLS, *self._find(changes, read)])
             its_days = quarters_of(fresh := found[1]) // DAY_MS * DAY_MS
             for each in changes.days:
                 edit.replace_spells(each, changes.outdate, fresh.filter(its_days == each))
             with edit.committing() as tx:
-                set_id, now = changes.seen[0], self.days.lake.catalog.now_ms()
-                self.days.update(tx, day, result_set=set_id, counters=changes.counters, done_at=now)
+                self.days.update(tx, day, result_set=changes.seen[0], counters=changes.counters)
+                self.days.mark_done(tx, day, read["files"])
                 self.days.follower.mark(tx, [changes.seen])
                 self._forget_changes(tx, day, stored.result_set, changes)
 
         despite_conflicts(attempt)
         log.info("Found the trips and stops of %s", day_of(day))
 
-    def _find(self, changes: DayChanges) -> Iterator[pa.Table]:
+    def _find(self, changes: DayChanges, read: Counter[str]) -> Iterator[pa.Table]:
+        """It counts the archive's `files` in `read`."""
         for quarters, vehicles in ((changes.whole, None), (changes.partly, changes.vehicles)):
             minutes = {q: changes.minutes.intersection(_minutes_read(q)) for q in quarters}
             quarters = [q for q in quarters if any(q <= m < q + QUARTER_MS for m in minutes[q])]
@@ -111,10 +114,15 @@ class TripStage:
             for portion in split_by_size(quarters, sizes.__getitem__, FIXES_AT_ONCE):
                 wanted = set().union(*(minutes[q] for q in portion))
                 parts = math.ceil(sizes[portion[0]] / FIXES_AT_ONCE)
-                yield from self._find_in(portion, wanted, vehicles, max(parts, 1))
+                yield from self._find_in(portion, wanted, vehicles, max(parts, 1), read)
 
     def _find_in(
-        self, quarters: list[int], minutes: set[int], vehicles: list[str] | None, parts: int
+        self,
+        quarters: list[int],
+        minutes: set[int],
+        vehicles: list[str] | None,
+        parts: int,
+        read: Counter[str],
     ) -> Iterator[pa.Table]:
         spans = self.sets.serving(_time_read(quarters))
         among = None if vehicles is None else Among("vehicle_id", vehicles)
@@ -122,7 +130,9 @@ class TripStage:
         def read_fixes() -> Iterator[pa.Table]:
             for each, (start, end) in spans:
                 if ours := {minute for minute in minutes if start <= minute < end}:
-                    yield from FixSource(each, self.layer).read(ours, vehicles)
+                    for of_one_file in FixSource(each, self.layer).read(ours, vehicles):
+                        read["files"] += 1
+                        yield of_one_file
 
         def read_pieces() -> Iterator[pa.Table]:
             for each, (start, end) in spans:

@@ -100,7 +100,7 @@ export function outline({ project, profile }) {
   const [found] = named.filter(({ name }) => name === text).sort((a, b) => away(a) - away(b));
   return {
     source: shapes(collection(found && feature(found.lines ?? found.outline))),
-    layer: line("outline", "#7a5cc6", chosen.street ? 14 : 6, { "line-opacity": 0.45 }),
+    layer: line("outline", "#cbbdf0", chosen.street ? 16 : 6),
     bounds: found?.bounds ?? boundsOf(chosen.road ? [chosen.road] : []),
     isLoading: answer.isLoading,
     isMissing: Boolean(answer.value && !found),

@@ -32,7 +32,7 @@ const BANDS = [
   { colour: WINE, height: 7, label: "Jammed", note: "under 25%" },
 ];
 const ROADS = { source: "speeds", "source-layer": "roads" };
-const THICKNESS = ["*", pick("band", [0.7, 1, 1.15, 1.4, 1.9]), pick("observed", [0.6, 1.1])];
+const THICKNESS = ["*", pick("band", [1, 1, 1.15, 1.4, 1.9]), pick("observed", [0.6, 1.1])];
 const CHOSEN = line("chosen", INK, width(6), {
   "line-opacity": 0.3,
   "line-offset": width(["get", "side"]),

@@ -100,10 +100,11 @@ export const vehicle = {
     const { raw, ...data } = drawn(found);
     const event = eventsOf(found).find(({ start }) => start === chosen.event);
     const fix = found.fixes.time.indexOf(chosen.fix);
-    const places = event ? placesOf(event, found) : [];
+    const lines = event && !event.number ? linesOf(event, found.paths) : [];
+    const places = event ? [...endsOf(event), ...lines.flat()] : [];
     const place = raw[fix < 0 ? nearestIn(found.fixes.time, time) : fix];
     const marked = place?.some(Boolean) && place;
-    data.event = feature({ type: "LineString", coordinates: places.length > 1 ? places : [] });
+    data.event = feature({ type: "MultiLineString", coordinates: lines });
     data.marked = collection(marked && point(marked));
     const sources = Object.fromEntries(
       Object.entries(data).map(([id, each]) => [id, shapes(each)]),
@@ -144,22 +145,23 @@ function someVehicles({ project, profile, day, clock }, version) {
   };
 }
 
-/** A stop's place, or the way of a trip: by its fixes or, once those have expired, its paths. */
-function placesOf(event, { fixes, paths }) {
-  if (event.number) return [[event.lon, event.lat]];
-  const places = fixes.time.flatMap((ms, index) =>
-    ms >= event.start && ms <= event.end && !fixes.reason[index]
-      ? [[fixes.snapped_lon[index], fixes.snapped_lat[index]]]
-      : [],
-  );
-  const overlapping = paths.filter((path) => path.end > event.start && path.start < event.end);
-  const between = places.length ? places : overlapping.flatMap((path) => path.coordinates);
-  return between.length
-    ? between
-    : [
-        [event.start_lon, event.start_lat],
-        [event.end_lon, event.end_lat],
-      ];
+/** The matched paths of a trip, without what was driven before and after it. */
+function linesOf(trip, paths) {
+  const overlapping = paths.filter((path) => path.end > trip.start && path.start < trip.end);
+  return overlapping.map(({ start, end, coordinates }) => {
+    const nearest = (lon, lat) => {
+      const apart = coordinates.map(([x, y]) => Math.hypot(x - lon, y - lat));
+      return apart.indexOf(Math.min(...apart));
+    };
+    const first = start < trip.start ? nearest(trip.start_lon, trip.start_lat) : 0;
+    const last = end > trip.end ? nearest(trip.end_lon, trip.end_lat) : coordinates.length;
+    return coordinates.slice(first, last + 1);
+  });
+}
+
+function endsOf(event) {
+  const ends = event.number ? [""] : ["start_", "end_"];
+  return ends.map((end) => [event[`${end}lon`], event[`${end}lat`]]);
 }
 
 /** The index of the fix that says where the vehicle was at that time, or -1. */
