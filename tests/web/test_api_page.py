@@ -15,7 +15,6 @@ from tests.support.service import served
 from tests.support.streets import MONDAY, Streets
 
 TOKEN = "a-long-enough-token-for-this-test"
-UNDER_FLEET = "if ($request_uri !~ ^/fleet/) { return 404; } rewrite ^/fleet(/.*)$ $1 break;"
 WITH_EXAMPLES = {
     *("GET /traffic", "GET /route", "GET /health", "GET /metrics"),
     *("GET /ngsi-ld/v1/entities", "POST /ngsi-ld/v1/entities"),
@@ -32,8 +31,9 @@ def browser():
 
 @pytest.fixture
 def project(new_project):
-    """With enough drives for a route to have a usual range."""
+    """With enough trips for a route to have a usual range."""
     Streets(project := new_project(), ["A"]).drive(0, MONDAY, kmh=40, vans=12).measure()
+    project.pipeline.trips.run()
     project.tables.publisher.publish()
     return project
 
@@ -128,9 +128,9 @@ def test_the_columns_are_those_of_real_answers(project, open_docs):
 
 def test_it_works_on_a_phone_under_a_proxys_path(project, open_docs, monkeypatch):
     monkeypatch.setenv("ROADLAKE_TOKEN", TOKEN)
-    with served(project) as client, behind_nginx(client.base_url, UNDER_FLEET) as proxy:
+    with served(project) as client, behind_nginx(client.base_url, path="/fleet/") as proxy:
         password = {"username": "anyone", "password": TOKEN}
-        page = open_docs(f"{proxy.base_url}/fleet/docs", width=360, http_credentials=password)
+        page = open_docs(f"{proxy.base_url}docs", width=360, http_credentials=password)
 
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         expect(page.locator("pre").first).to_have_css("white-space", "pre-wrap")

@@ -165,13 +165,13 @@ def file_of(tx: sa.Connection, profile: str, start: int, kind: str) -> sa.Row | 
     return tx.execute(files.select().where(files.c.id.in_(ours))).first()
 
 
-@cache
 def _pause_ms(totals: dict[str, int]) -> int:
     writing_ms = _PAUSE_MS_PER_SPELL * totals.get("spells", 0)
     reading_ms = _PAUSE_MS_PER_FILE * (totals.get("files_read", 0) - _FREE_FILES)
     return min(max(writing_ms, reading_ms), _LONGEST_PAUSE_MS)
 
 
+@cache
 def _with_files() -> sa.Select:
     found = trip_days.select().order_by(trip_days.c.start)
     for kind in TABLES:
