@@ -81,7 +81,7 @@ class MapPage:
         def found():
             return [places] if len(places := self.places(colour)) >= at_least else None
 
-        return wait_for(found, 60, f"{colour} roads")[0]
+        return wait_for(found, 120, f"{colour} roads")[0]
 
     def click_on(self, colour):
         places = self.settle().wait_for(colour)

@@ -16,8 +16,10 @@ from roadlake.maps.graph import RoadGraph
 from roadlake.project import Project
 from roadlake.roads.trips.days import total_version
 from roadlake.roads.unmatched import unmatched_problem
+from roadlake.settings.choices import VehicleProfile
 from roadlake.traffic import timeline
 from roadlake.traffic.stored import profile_id
+from roadlake.web.access import OpenProject
 from roadlake.web.map_page.inputs import LocalDay, OfProfile
 from roadlake.web.map_page.speeds import model_at
 
@@ -25,11 +27,13 @@ router = APIRouter()
 
 
 @router.get("/state")
-def state(project: OfProfile) -> dict[str, Any]:
+def state(whole: OpenProject, profile: VehicleProfile | None = None) -> dict[str, Any]:
     """The page asks every few seconds. `version` and `archived` change when there is news."""
+    project = whole.of_profile(profile or next(iter(whole.settings.matched_profiles), "car"))
     sets, settings, now = project.result_sets, project.settings, project.lake.catalog.now_ms()
     told = {
         "now": now,
+        "profile": project.profile,
         "layers": list(settings.layers),
         "profiles": [view.profile for view in project.by_profile()],
         "background": settings.http.background,

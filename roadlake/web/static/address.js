@@ -19,7 +19,7 @@ const numbers = (separator, least, ...limits) => ({
 });
 const place = numbers(",", 2, 180, 90);
 
-// What is left out is the default: speeds, cars, the newest time, and a place that shows it all.
+// What is left out is the default: speeds, the first profile, the newest time, and a place that shows it all.
 const KINDS = {
   view: text,
   profile: { ...text, read: (given) => given.match(/^(car|truck|bus|bike)$/)?.[0] },
@@ -33,7 +33,7 @@ const KINDS = {
   event: instant, // the start of a trip or a stop
   fix: instant,
   layer: text,
-  kind: text, // of a map error
+  kind: text, // what the spot is on: the kind of a map error, or the band of a road's speed
   spot: numbers(",", 2, 180, 90, 24), // longitude, latitude, zoom
   at: numbers("/", 3, 24, 90, 180), // zoom, latitude, longitude
 };
@@ -48,7 +48,10 @@ function read() {
   return Object.fromEntries(Object.keys(KINDS).map((name) => [name, value(name)]));
 }
 
-function write(values) {
+function write(given) {
+  // A link must not name a vehicle that its view does not show.
+  const values =
+    given.view === "vehicle" ? given : { ...given, vehicle: null, event: null, fix: null };
   const known = Object.keys(KINDS).filter((name) => (values[name] ?? null) !== null);
   const pairs = new URLSearchParams(known.map((name) => [name, KINDS[name].write(values[name])]));
   return `#${String(pairs).replace(/%2C|%2F|%3A/g, decodeURIComponent)}`;

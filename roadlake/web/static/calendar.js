@@ -1,9 +1,11 @@
 // A month's days, shaded by how much was driven on each.
 
+import { choose } from "./address.js";
 import { ask } from "./answers.js";
 import { dayAfter } from "./clock.js";
 import { byId, element, fill } from "./page.js";
 import { choice, hint } from "./parts.js";
+import { toDay } from "./timebar.js";
 import { count, distance } from "./words.js";
 
 const WEEK = ["Mo", "Tu", "We", "Th", "Fr", "Sa", "Su"];
@@ -11,7 +13,7 @@ const MONTH = new Intl.DateTimeFormat("en-GB", { month: "long", year: "numeric",
 const dialog = byId("calendar");
 let month;
 
-export function showCalendar(context, { redraw, choose }) {
+export function showCalendar(context, redraw) {
   const { clock, time, profile, project } = context;
   const turnTo = (name) => {
     month = name.slice(0, 7);
@@ -25,25 +27,27 @@ export function showCalendar(context, { redraw, choose }) {
   if (!dialog.open) return;
 
   dialog.onclick = ({ target }) => {
-    const { turn, choose } = target.closest("button")?.dataset ?? {};
+    const { turn, choose: changes } = target.closest("button")?.dataset ?? {};
     if (turn) turnTo(turn);
-    else if (choose || target.id === "leave-calendar") dialog.close();
+    else if (changes || target.id === "leave-calendar") dialog.close();
   };
   byId("typed-day").onchange = ({ target }) => {
     if (!target.value || !target.validity.valid) return;
-    choose({ time: clock.onDay(target.value, time) }, { gesture: "type a day" });
+    choose(toDay(context, target.value), { gesture: "type a day" });
     turnTo(target.value);
   };
   const { version } = project;
   const { value, error } = ask(`month ${month}`, "map/calendar", { month, profile }, { version });
   const first = `${month}-01`;
-  const turn = (label, name, ariaLabel = null) => {
+  const turn = (label, name, ariaLabel) => {
     const button = element("button", { type: "button", ariaLabel }, label);
     button.dataset.turn = name;
     return button;
   };
   const ends = value?.first && [value.first, project.newest - 1];
-  const [oldest, newest] = (ends || []).map((ms) => turn(clock.date(ms), clock.dayName(ms)));
+  const [oldest, newest] = (ends || []).map((ms) =>
+    choice(clock.date(ms), toDay(context, clock.dayName(ms))),
+  );
   const missing = value && !Object.keys(value.days).length && "This month has no data. ";
   fill(
     byId("month"),
@@ -74,7 +78,7 @@ function grid({ clock, time }, first, days) {
         : "";
     const ariaCurrent = name === clock.dayName(time) && "date";
     const properties = { className, title, ariaLabel: title, ariaCurrent };
-    return choice(Number(name.slice(8)), { time: clock.onDay(name, time) }, properties);
+    return choice(Number(name.slice(8)), toDay({ clock, time }, name), properties);
   };
   return [
     WEEK.map((name) => element("small", {}, name)),

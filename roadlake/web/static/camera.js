@@ -11,6 +11,7 @@ export function cameraOf(map) {
   let shownAt;
   let looksFor;
   let home;
+  let hasFollowed = false;
 
   function fit([west, south, east, north], isMeant) {
     map.resize(); // The bar under it may just have come or gone.
@@ -32,7 +33,7 @@ export function cameraOf(map) {
 
   map.on("moveend", ({ originalEvent, isMeant }) => {
     // A change of the window's size moves the map too, maybe before there is anything to see.
-    if (!(chosen.at || originalEvent || isMeant)) return;
+    if (!((chosen.at && hasFollowed) || originalEvent || isMeant)) return;
     const { lng, lat } = map.getCenter().wrap();
     const at = [map.getZoom().toFixed(2), lat.toFixed(6), lng.toFixed(6)].map(Number);
     shownAt = String(at);
@@ -50,7 +51,7 @@ export function cameraOf(map) {
 
   /** With no place in the address, it goes to `bounds`, as soon as those are known. */
   return function follow({ bounds, leavesRoads }, { extent, bounds: roads }) {
-    home = roads ?? bounds;
+    [home, hasFollowed] = [roads ?? bounds, true];
     if (!chosen.at) {
       if (bounds) fit(bounds, true);
       else if (roads && !looksFor) fit(roads, false);

@@ -33,6 +33,7 @@ export async function openCanvas({ onPick, onChange }) {
   const failed = new Set();
   let shownLayers = [];
   let isIdle = false;
+  let triesAgain = false;
 
   function pick({ x, y }, pixels) {
     const { lng, lat } = map.unproject([x, y]).wrap();
@@ -58,7 +59,7 @@ export async function openCanvas({ onPick, onChange }) {
   map.getCanvasContainer().append(element("div", { id: "crosshair" }));
   map.on("error", ({ sourceId, error }) => {
     if (!sourceId) throw error;
-    failed.add(sourceId);
+    if (shown.has(sourceId)) failed.add(sourceId);
     onChange();
   });
   map.on("dataloading", () => {
@@ -71,15 +72,16 @@ export async function openCanvas({ onPick, onChange }) {
     onChange();
   });
 
+  // Large data is the same object from one drawing to the next.
+  const differ = (a, b) =>
+    !(a.data && a.data === b.data) && JSON.stringify(a) !== JSON.stringify(b);
+
   function showSource(id, source) {
     const before = shown.get(id);
     shown.set(id, source);
-    if (!before) return map.addSource(id, source);
-    // Large data is the same object from one drawing to the next.
-    if (source.data && source.data === before.data) return;
-    if (JSON.stringify(source) === JSON.stringify(before)) return;
-    failed.delete(id);
-    if (source.data) map.getSource(id).setData(source.data);
+    if (!before) map.addSource(id, source);
+    else if (!differ(source, before)) return;
+    else if (source.data) map.getSource(id).setData(source.data);
     else map.getSource(id).setTiles(source.tiles);
   }
 
@@ -88,20 +90,24 @@ export async function openCanvas({ onPick, onChange }) {
     failed,
     isIdle: () => isIdle && map.loaded(),
     show(sources, layers) {
-      const isSame = JSON.stringify(layers) === JSON.stringify(shownLayers);
+      // MapLibre never asks again for a tile that has failed, so its source is made anew.
+      const goes = (id) =>
+        !(id in sources) || (failed.has(id) && (triesAgain || differ(sources[id], shown.get(id))));
+      const going = [...shown.keys()].filter(goes);
+      const isSame = !going.length && JSON.stringify(layers) === JSON.stringify(shownLayers);
       for (const { id } of isSame ? [] : shownLayers) map.removeLayer(id);
-      for (const id of [...shown.keys()].filter((id) => !(id in sources))) {
+      for (const id of going) {
         map.removeSource(id);
         shown.delete(id);
         failed.delete(id);
       }
+      triesAgain = false;
       for (const [id, source] of Object.entries(sources)) showSource(id, source);
       for (const layer of isSame ? [] : layers) map.addLayer(layer);
       shownLayers = layers;
     },
     tryAgain() {
-      for (const id of failed) map.getSource(id).setTiles?.(shown.get(id).tiles);
-      failed.clear();
+      triesAgain = true;
     },
   };
 }

@@ -40,12 +40,12 @@ function redraw() {
 }
 
 function askState() {
-  const query = { profile: chosen.profile ?? "car" };
+  const query = { profile: chosen.profile };
   return ask("state", "map/state", query, { version: polls, patience: 20_000 });
 }
 
 function contextOf({ value: project, error }) {
-  const profile = chosen.profile ?? "car";
+  const { profile } = project;
   const clock = clockOf(project.timezone ?? "UTC");
   const time = chosen.time ?? project.latest ?? project.now;
   return { project, profile, clock, time, day: clock.dayAround(time), isCutOff: Boolean(error) };
@@ -55,6 +55,9 @@ function draw() {
   const name = Object.hasOwn(VIEWS, chosen.view) ? chosen.view : "speeds";
   const [view, state] = [VIEWS[name], askState()];
   const project = state.value;
+  byId("map").ariaBusy = true;
+  // That is of another profile.
+  if (project && state.isLoading) return;
   const hasTime = Boolean(view.hasTime && project?.map);
   byId("timebar").hidden = !hasTime;
   showTabs(VIEWS, name);
@@ -66,7 +69,7 @@ function draw() {
       const options = { version: project.version };
       context.activity = ask(`day ${day.since}`, "map/day", { ...day, profile }, options).value;
       showTimebar(context);
-      showCalendar(context, { redraw, choose });
+      showCalendar(context, redraw);
     }
     shown = project.map || view.needsNoMap ? view.draw(context) : { notes: [project.problem] };
     showProfiles(context);

@@ -21,10 +21,17 @@ export function svg(tag, attributes, ...children) {
 
 /** Leaves alone what is the same already, so that focus and selected text outlast news. */
 export function fill(container, ...children) {
-  const wanted = container.cloneNode();
-  wanted.append(...given(children));
-  if (wanted.isEqualNode(container)) return;
-  const focused = [...container.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
-  container.replaceChildren(...wanted.childNodes);
-  container.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+  const holder = document.createDocumentFragment();
+  holder.append(...given(children));
+  const [old, wanted] = [[...container.childNodes], [...holder.childNodes]];
+  const focused = document.activeElement;
+  const place = [...container.querySelectorAll(FOCUSABLE)].indexOf(focused);
+  for (const [index, node] of wanted.entries()) {
+    if (!old[index]) container.append(node);
+    else if (!node.isEqualNode(old[index])) old[index].replaceWith(node);
+  }
+  for (const node of old.slice(wanted.length)) node.remove();
+  if (place < 0 || focused.isConnected) return;
+  const heir = container.querySelectorAll(FOCUSABLE)[place] ?? container.closest("[tabindex]");
+  heir?.focus({ preventScroll: true });
 }

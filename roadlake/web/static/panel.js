@@ -36,7 +36,8 @@ export function showPanel({ details, overview, close }, isLoading) {
   fill(byId("overview"), overview);
   // On a phone, new details would lie above what has been scrolled to.
   const subject = content[0]?.textContent;
-  if (subject && subject !== lastSubject) byId("panel").scrollTop = 0;
+  const staysInSight = getComputedStyle(byId("details")).position === "sticky";
+  if (subject && subject !== lastSubject && !staysInSight) byId("panel").scrollTop = 0;
   lastSubject = subject;
 
   if (isLoading) slowLoading ??= setTimeout(() => (byId("panel").ariaBusy = true), PATIENCE_MS);

@@ -9,20 +9,24 @@ import { capital, distance } from "./words.js";
 
 const input = byId("search");
 const list = byId("found");
-const NOTHING = { street: null, zone: null, road: null, at: null };
+const NOTHING = { street: null, zone: null, road: null, spot: null, kind: null, at: null };
 let wantsFirst = false;
 
 export function setUpSearch(redraw) {
-  const close = () => {
+  const close = (isTouched) => {
     input.value = "";
-    input.focus();
+    // A phone's keyboard would stay over the map.
+    if (isTouched) input.blur();
+    else input.focus();
     redraw();
   };
   input.oninput = () => {
     wantsFirst = false;
     redraw();
   };
-  list.onclick = ({ target }) => target.closest("button") && close();
+  list.onclick = (event) => event.target.closest("button") && close(event.pointerType === "touch");
+  // The list shows only while the focus is in the search, and Safari gives buttons none.
+  list.onmousedown = (event) => event.preventDefault();
   input.parentElement.onkeydown = (event) => {
     const stops = [input, ...list.querySelectorAll("button")];
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
@@ -83,8 +87,14 @@ function zoneRow({ name, bounds: [west, south, east, north] }) {
 
 /** It leads to the vehicle's last day, unless an earlier one is chosen. */
 export function vehicleRow({ vehicle_id, last }, profile, day, clock) {
-  const changes = { view: "vehicle", vehicle: vehicle_id, event: null, fix: null, at: null };
-  changes.profile = profile === "car" ? null : profile;
+  const changes = {
+    view: "vehicle",
+    vehicle: vehicle_id,
+    event: null,
+    fix: null,
+    at: null,
+    profile,
+  };
   if (last < day.since || (last >= day.until && chosen.time === undefined)) changes.time = last;
   return row(vehicle_id, `${capital(profile)}, seen ${clock.date(last)}`, changes);
 }

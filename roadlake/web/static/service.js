@@ -20,5 +20,7 @@ export async function get(path, query = {}, { text, signal } = {}) {
   if ([502, 504].includes(reply.status)) silent();
   const { detail } = await reply.json().catch(() => ({}));
   const message = typeof detail === "string" ? detail : `The service answered ${reply.status}.`;
-  throw Object.assign(new Error(message), { mayPass: reply.status >= 500 });
+  throw Object.assign(new Error(message), {
+    mayPass: reply.status >= 500 || [408, 429].includes(reply.status),
+  });
 }

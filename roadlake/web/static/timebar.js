@@ -8,6 +8,13 @@ import { age } from "./words.js";
 const STEP = 5 * MINUTE;
 const slider = byId("slider");
 let sliding;
+let gesture = 1;
+
+/** The changes that lead to the same time on another day. A vehicle was elsewhere then. */
+export function toDay({ clock, time }, name) {
+  const ofVehicle = chosen.vehicle && { event: null, fix: null, at: null };
+  return { time: clock.onDay(name, time), ...ofVehicle };
+}
 
 function showTime(clock, ms) {
   byId("time").value = clock.time(ms);
@@ -26,10 +33,13 @@ export function showTimebar({ project, clock, time, day, activity, isCutOff }) {
     clearTimeout(sliding);
     sliding = setTimeout(() => {
       sliding = undefined;
-      choose({ time: slider.valueAsNumber }, { gesture: "slide" });
+      choose({ time: slider.valueAsNumber }, { gesture });
     }, 80);
   };
-  const move = (days) => choose({ time: clock.onDay(dayAfter(clock.dayName(time), days), time) });
+  slider.onpointerdown = () => {
+    gesture += 1;
+  };
+  const move = (days) => choose(toDay({ clock, time }, dayAfter(clock.dayName(time), days)));
   byId("earlier").onclick = () => move(-1);
   byId("later").onclick = () => move(1);
   byId("latest").onclick = () => choose({ time: null });

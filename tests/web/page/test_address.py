@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 
 from roadlake.operations import promotion
 from tests.support.map_edits import copy_of
-from tests.support.projects import refresh
+from tests.support.projects import import_fixes, refresh
+from tests.support.roads import Roads, drive
 from tests.support.service import served
 from tests.support.streets import MONDAY, Streets
 
@@ -65,3 +66,40 @@ def test_the_roads_come_into_sight_with_the_first_map_and_from_any_address(new_p
         view.page.goto(f"{client.base_url}/#at=14/41.15/-8.61")
         assert view.settle().chosen["at"] != home
         assert view.press("Show all roads").settle().chosen["at"] == home
+
+
+def test_a_fleet_of_buses_opens_on_them_and_no_other_view_links_to_a_bus(new_project, visit):
+    streets = Streets(project := new_project(layers={"gps": {"profile": "bus"}}))
+    import_fixes(project, streets.roads.fixes(drive((0, 0, 400), (40, 500, 400)), "line 7"))
+    refresh(project.of_profile("bus"))
+    with served(project) as client:
+        view = visit(client.base_url)
+        expect(view.page.get_by_label("Kind of vehicle")).to_have_value("bus")
+
+        view.search("line 7").press("The day before")
+        expect(view.notes).to_contain_text("Nothing is known of this vehicle on 14 Jun 2025")
+        view.press("seen 15 Jun 2025")
+        expect(view.overview).to_contain_text("9 fixes")
+
+        view.press("Speeds").settle()
+        assert "line" not in view.page.url
+        view.page.go_back()
+        expect(view.overview).to_contain_text("line 7")
+
+
+def test_a_later_choice_outranks_a_slow_click_and_a_closed_street_says_so(new_project, visit):
+    project, roads = new_project(), Roads()
+    roads.way((0, 0), (500, 0), (500, 300), name="Open Road")
+    roads.way((0, 0), (0, 300), name="B", highway="pedestrian")
+    project.maps.add(roads.write(project.folder / "roads.osm"))
+    with served(project) as client:
+        view, held = visit(client.base_url).settle(), []
+        view.page.route("**/map/nearest?*", lambda route: held.append(route))
+        view.click_at(0.5, 0.5)
+        expect(view.page.get_by_text("Loading…")).to_be_visible()
+
+        view.search("B")
+        view.page.unroute_all()
+
+        expect(view.settle().details).to_contain_text("BThe map closes it")
+        assert (len(held), view.chosen["street"]) == (1, "B")

@@ -39,6 +39,10 @@ def test_nothing_covers_the_map_or_leaves_the_screen_of_a_phone(url, visit, widt
         assert shapely.box(0, 0, width, height).buffer(1).covers(shapely.union_all(group))
     assert shapes("#map")[0].area > 0.35 * width * height
 
+    view.page.goto(f"{url}/#at=16/48.1/11.5")
+    view.page.reload()
+    assert view.settle().chosen["at"] == "16/48.1/11.5"
+
 
 def test_the_keyboard_finds_chooses_and_closes(url, visit):
     view = visit(url).settle()
@@ -79,3 +83,6 @@ def test_the_keyboard_finds_chooses_and_closes(url, visit):
     keys.press("Enter")
     expect(view.details).to_contain_text("Trip at 10:00")
     expect(view.overview.locator(".row").first).to_be_focused()
+    tab_to("#close", "Shift+Tab")
+    keys.press("Enter")
+    expect(view.page.locator("#panel")).to_be_focused()

@@ -92,6 +92,8 @@ def test_streets_are_found_and_a_route_between_two_is_what_the_engine_says(enter
 
     view.page.goto(f"{view.page.url}&to=0,0".replace("&to=-", "&was=-"))
     expect(view.notes).to_contain_text("outside the map")
+    view.press("Choose B again").search("aliados")
+    expect(view.details).to_contain_text("Leaving now")
 
 
 def test_a_taxis_day_has_its_trips_and_its_id_stays_out_of_the_proxys_log(enter, project):

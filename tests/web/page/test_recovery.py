@@ -22,7 +22,10 @@ def test_the_roads_and_the_panel_come_back_with_the_service(new_project, visit):
     view.look_for_news()
     expect(view.notes).to_contain_text("does not answer. What you see may be out of date.")
     expect(view.page.locator("#news")).to_contain_text("No connection")
-    assert view.slide((6 + 5 / 60) / (24 - 5 / 60)) == "06:05"
+    with view.page.expect_event("requestfailed", lambda request: "/speeds/" in request.url):
+        assert view.slide((6 + 5 / 60) / (24 - 5 / 60)) == "06:05"
+    view.page.wait_for_load_state("networkidle")
+    view.look_for_news()
     expect(view.details).to_be_empty()
 
     with served(project, port):

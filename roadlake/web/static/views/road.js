@@ -10,7 +10,7 @@ const COMPASS = ["north", "east", "south", "west"];
 const kmh = (speed) => `${number(speed)} km/h`;
 const midway = (quarters) => quarters.map(([start, speed]) => [start + QUARTER / 2, speed]);
 
-export function describeRoad(road, context) {
+export function describeRoad(road, context, remark) {
   const { lon, lat, bearing } = road.spot;
   const direction = `${COMPASS[Math.round(bearing / 90) % 4]}bound`;
   const [time, isKnown] = [context.clock.time(road.time), road.vehicles > 0];
@@ -18,7 +18,10 @@ export function describeRoad(road, context) {
   const history = count(context.project.history_days, "day");
   return [
     heading(road.name ?? "Unnamed road"),
-    hint(`${capital(road.highway)}, ${distance(road.length_m)}, ${direction}, way ${road.way_id}`),
+    hint(
+      remark,
+      `${capital(road.highway)}, ${distance(road.length_m)}, ${direction}, way ${road.way_id}`,
+    ),
     isKnown
       ? [big(kmh(road.speed_kmh)), hint(`${capital(road.source)} for ${time}`)]
       : [

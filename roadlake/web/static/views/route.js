@@ -60,7 +60,8 @@ export const route = {
           "p",
           { className: "buttons" },
           from && to && choice("⇄ The way back", { from: to, to: from }),
-          (from || to) && choice("Start again", { from: null, to: null }),
+          from && choice("Choose A again", { from: null }),
+          to && choice("Choose B again", { to: null }),
         ),
       ],
       pick: ({ place }) => choose({ [from ? "to" : "from"]: place }),
@@ -88,7 +89,7 @@ function describe(way, context) {
     }),
     usual &&
       hint(
-        `${100 * usual.share}% of trips lie in that range, going by ${count(usual.count, BASIS[usual.basis])}.`,
+        `${100 * usual.share}% of trips lie in that range, going by ${count(usual.count, BASIS[usual.basis])}. It includes detours and short halts, such as a bus's calls.`,
       ),
   ];
 }

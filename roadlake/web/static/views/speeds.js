@@ -2,9 +2,9 @@
 
 import { choose, chosen } from "../address.js";
 import { ask } from "../answers.js";
+import { MINUTE } from "../clock.js";
 import { heading, hint, legend } from "../parts.js";
 import { outline } from "../search.js";
-import { get } from "../service.js";
 import {
   AMBER,
   collection,
@@ -31,6 +31,8 @@ const BANDS = [
   { colour: RED, height: 5, label: "Slow", note: "25–50%" },
   { colour: WINE, height: 7, label: "Jammed", note: "under 25%" },
 ];
+const NOTHING = { road: null, street: null, zone: null, spot: null, kind: null };
+const REMEMBERED_MS = 105 * MINUTE;
 const ROADS = { source: "speeds", "source-layer": "roads" };
 const THICKNESS = ["*", pick("band", [1, 1, 1.15, 1.4, 1.9]), pick("observed", [0.6, 1.1])];
 const CHOSEN = line("chosen", INK, width(6), {
@@ -75,19 +77,15 @@ export const speeds = {
   title: "Speeds",
   hasTime: true,
   draw(context) {
-    const { project, profile, clock, time, day, activity } = context;
+    const { project, profile, time, day, activity } = context;
     const [lon, lat, bearing] = chosen.road ?? [];
     const query = { lon, lat, bearing, time, ...day, profile };
     const answer =
       chosen.road && ask(`road ${lon} ${lat}`, "map/road", query, { version: project.version });
     const [road, found] = [answer?.value, outline(context)];
     const marked = road && feature(road.geometry, { size: 1, side: Number(road.is_two_way) });
-    const isEmpty = activity?.quarters.length === 0;
-    const isPale = isEmpty && day.until <= project.now;
-    const typical = `colours are those of a typical ${clock.weekday(time)}.`;
-    const empty = isPale
-      ? `Nothing was measured on ${clock.date(time)}. The pale ${typical}`
-      : `Nothing has been measured on this day yet. The ${typical}`;
+    const isPale = activity?.quarters.length === 0 && day.until <= project.now;
+    if (chosen.spot) followClick(context);
     return {
       sources: {
         speeds: speedTiles(context),
@@ -97,15 +95,15 @@ export const speeds = {
       layers: [found.layer, CHOSEN, colouredRoads(isPale), ARROWS, names("speeds")],
       bounds: found.isLoading ? undefined : (found.bounds ?? project.bounds),
       notes: [
-        project.newest ? isEmpty && empty : "No speeds yet. They appear once fixes are matched.",
+        lackOfData(context, isPale),
         activity?.problem && `On this day, ${activity.problem.replaceAll("`", "")}`,
-        road === null && "The map of this time has no road at the place that you chose.",
+        road === null &&
+          !chosen.street &&
+          "The map of this time has no road at the place that you chose.",
         found.isMissing && `Nothing is called ${chosen.street ?? chosen.zone} any more.`,
       ],
-      details: road
-        ? describeRoad(road, context)
-        : chosen.zone && [heading(chosen.zone), hint("Zone")],
-      close: { road: null, street: null, zone: null },
+      details: describeChoice(road, context),
+      close: NOTHING,
       overview: [
         heading("Speed against free flow"),
         legend([...BANDS.slice(1), BANDS[0]]),
@@ -113,20 +111,43 @@ export const speeds = {
           "Thick lines are observed, thin ones predicted. Each direction is drawn on its right. Choose a road to see its day.",
         ),
       ],
-      pick: (click) => pickRoad(click, context),
+      pick: pickRoad,
     };
   },
 };
 
-async function pickRoad({ place, zoom, drawnThere }, { time, profile }) {
+function pickRoad({ place, zoom, drawnThere }) {
   // Slower roads are wider and lie on top, so the nearest road need not be the one that is seen.
   const bands = drawnThere("speeds").map((each) => each.properties.band);
-  const band = bands.length ? Math.max(...bands) : undefined;
-  const query = { lon: place[0], lat: place[1], zoom, time, band, profile };
-  // If that fails, the place stands for the road until the service is back.
-  const road = await get("map/nearest", query).then(
-    (spot) => spot && [spot.lon, spot.lat, spot.bearing],
-    () => place,
-  );
-  choose({ road, street: null, zone: null });
+  choose({ spot: [...place, zoom], kind: bands.length ? Math.max(...bands) : null });
+}
+
+/** A click stands in the address until the service has said which road it means. */
+function followClick({ time, profile }) {
+  const [lon, lat, zoom = 16] = chosen.spot;
+  const query = { lon, lat, zoom, time, profile, band: chosen.kind };
+  const { value: spot } = ask(`click ${chosen.spot}`, "map/nearest", query);
+  if (spot === undefined) return;
+  const road = spot && [spot.lon, spot.lat, spot.bearing];
+  queueMicrotask(() => choose({ ...NOTHING, road }, { minor: true }));
+}
+
+function describeChoice(road, context) {
+  const { street, zone } = chosen;
+  if (zone) return [heading(zone), hint("Zone")];
+  if (!street) return road && describeRoad(road, context);
+  if (road?.name === street) return describeRoad(road, context, "One piece of it. ");
+  const isClosed = road !== undefined;
+  return isClosed && [heading(street), hint("The map closes it to this kind of vehicle.")];
+}
+
+/** Why the colours rest on the typical week alone, if they do. */
+function lackOfData({ project, clock, time, activity }, isPale) {
+  if (!project.newest) return "No speeds yet. They appear once fixes are matched.";
+  const typical = `colours are those of a typical ${clock.weekday(time)}.`;
+  if (isPale) return `Nothing was measured on ${clock.date(time)}. The pale ${typical}`;
+  const isNear = ({ start }) => Math.abs(time - start) < REMEMBERED_MS;
+  const isLacking =
+    activity && !activity.quarters.some(isNear) && Math.abs(time - project.newest) >= REMEMBERED_MS;
+  return isLacking && `Nothing has been measured around this time. The ${typical}`;
 }

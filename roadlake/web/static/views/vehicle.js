@@ -3,7 +3,7 @@
 import { choose, chosen } from "../address.js";
 import { ask, once } from "../answers.js";
 import { MINUTE } from "../clock.js";
-import { heading, hint } from "../parts.js";
+import { choice, heading, hint } from "../parts.js";
 import { vehicleRow } from "../search.js";
 import {
   AMBER,
@@ -23,7 +23,7 @@ import {
   shapes,
   speedTiles,
 } from "../styles.js";
-import { describeDay, describeEvent, describeFix, eventsOf } from "./vehicle_panel.js";
+import { describeDay, describeEvent, describeFix, eventsOf, titleOf } from "./vehicle_panel.js";
 
 const NOTHING = { event: null, fix: null };
 const LAYERS = [
@@ -94,8 +94,8 @@ export const vehicle = {
       { ...day, profile },
       { text: chosen.vehicle, version },
     ).value;
-    const close = chosen.event || chosen.fix ? NOTHING : { vehicle: null };
-    if (!found) return { ...plain, close, overview: heading(chosen.vehicle) };
+    const title = titleOf(chosen.vehicle);
+    if (!found) return { ...plain, close: { vehicle: null }, overview: title };
 
     const { raw, ...data } = drawn(found);
     const event = eventsOf(found).find(({ start }) => start === chosen.event);
@@ -114,13 +114,10 @@ export const vehicle = {
       sources: { ...plain.sources, ...sources },
       layers: LAYERS,
       bounds: boundsOf(fix >= 0 && marked ? [marked] : places) ?? found.bounds ?? project.bounds,
-      notes: [
-        isEmpty &&
-          `Nothing is known of this vehicle on ${clock.date(time)}. Search for it to see when it was last seen.`,
-      ],
+      notes: [isEmpty && `Nothing is known of this vehicle on ${clock.date(time)}.`],
       details: fix < 0 ? event && describeEvent(event, clock) : describeFix(found, fix, clock),
-      close,
-      overview: isEmpty ? heading(chosen.vehicle) : describeDay(found, context),
+      close: event || fix >= 0 ? NOTHING : { vehicle: null },
+      overview: [title, isEmpty ? lastSeen(context, version) : describeDay(found, context)],
       pick({ nearest }) {
         const stop = found.stops[nearest(found.stops.map(({ lon, lat }) => [lon, lat]))];
         choose({
@@ -131,6 +128,13 @@ export const vehicle = {
     };
   },
 };
+
+function lastSeen({ profile, clock }, version) {
+  const options = { text: chosen.vehicle, version };
+  const [best] = ask(`last ${chosen.vehicle}`, "map/vehicles", { profile }, options).value ?? [];
+  const isKnown = best?.vehicle_id === chosen.vehicle;
+  return isKnown && choice(`Last seen ${clock.moment(best.last)}`, { time: best.last, at: null });
+}
 
 function someVehicles({ project, profile, day, clock }, version) {
   const some = ask(`some ${profile}`, "map/vehicles", { profile }, { text: "", version }).value;

@@ -3,7 +3,7 @@
 import { chosen } from "../address.js";
 import { once } from "../answers.js";
 import { element } from "../page.js";
-import { facts, heading, hint, legend, row } from "../parts.js";
+import { choice, facts, heading, hint, legend, row } from "../parts.js";
 import { AMBER, BLUE, GREY, INK, RED } from "../styles.js";
 import { capital, count, distance, duration } from "../words.js";
 
@@ -21,7 +21,12 @@ const unmatchedOf = once(({ fixes }) => {
   return [...byReason].sort(([, a], [, b]) => b.length - a.length);
 });
 
-export function describeDay(found, { clock, day, time }) {
+export function titleOf(id) {
+  const back = choice("All vehicles", { vehicle: null, event: null, fix: null, at: null });
+  return element("div", { className: "title" }, heading(id), back);
+}
+
+export function describeDay(found, { clock, day }) {
   const { trips, stops, fixes, reasons } = found;
   const begun = trips.filter((trip) => trip.start >= day.since);
   const metres = begun.reduce((sum, trip) => sum + trip.distance_m, 0);
@@ -30,7 +35,12 @@ export function describeDay(found, { clock, day, time }) {
     const what = event.number
       ? `Stop ${event.number}${event.zone ? `, ${event.zone}` : ""}`
       : `Trip, ${distance(event.distance_m)}`;
-    const changes = { event: event.start, fix: null, at: null };
+    const changes = {
+      event: event.start,
+      fix: null,
+      at: null,
+      time: Math.max(event.start, day.since),
+    };
     return row(
       what,
       `${when(event.start)} to ${when(event.end)}`,
@@ -40,13 +50,12 @@ export function describeDay(found, { clock, day, time }) {
   };
   const reasonRow = ([reason, times]) => {
     const next = times.find((ms) => ms > chosen.fix) ?? times[0];
-    const changes = { fix: next, event: null, at: null };
+    const changes = { fix: next, event: null, at: null, time: next };
     return row(reasons[reason] ?? reason, count(times.length, "fix", "fixes"), changes);
   };
   const unmatched = unmatchedOf(found).map(reasonRow);
   const totals = [distance(metres), count(begun.length, "trip"), count(stops.length, "stop")];
   return [
-    element("h2", { className: "title" }, chosen.vehicle),
     hint(`${totals.join(", ")}, ${count(fixes.time.length, "fix", "fixes")}`),
     eventsOf(found).map(eventRow),
     unmatched.length > 0 && [heading("Not matched"), unmatched],
@@ -60,7 +69,7 @@ export function describeDay(found, { clock, day, time }) {
         colour: AMBER,
         height: 14,
         width: 14,
-        label: chosen.fix ? "The chosen fix" : `Where it was at ${clock.time(time)}`,
+        label: chosen.fix ? "The chosen fix" : "Its place at the chosen time, if known",
       },
     ]),
   ];
