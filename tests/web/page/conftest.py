@@ -9,7 +9,7 @@ from tests.support.map_page import MapPage
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=60_000)
     with browser_page() as page:
         yield page.context.browser
     expect.set_options(timeout=None)

@@ -24,14 +24,14 @@ def test_the_roads_and_the_panel_come_back_with_the_service(new_project, visit):
     expect(view.page.locator("#news")).to_contain_text("No connection")
     with view.page.expect_event("requestfailed", lambda request: "/speeds/" in request.url):
         assert view.slide((6 + 5 / 60) / (24 - 5 / 60)) == "06:05"
-    view.page.wait_for_load_state("networkidle")
-    view.look_for_news()
+    view.settle()
     expect(view.details).to_be_empty()
 
     with served(project, port):
         view.wait_for("flowing")
         expect(view.details).to_contain_text("55 km/hObserved for 06:05")
         expect(view.notes.locator(".failed")).to_have_count(0)
+        view.settle()
 
 
 def test_a_slow_answer_is_shown_as_loading(new_project, visit):
