@@ -19,7 +19,7 @@ _LEFT_OUT = "[\\p{Mn}'\u2019]"
 _BETWEEN_WORDS = r"[^\p{L}\p{N}\p{M}]+"
 
 
-class Names:
+class NameSearch:
     def __init__(self, names: pa.Array) -> None:
         self._folded = _folded(names)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from roadlake.base.names import Names
+from roadlake.base.names import NameSearch
 from roadlake.maps.cells import DegreeGrid
 from roadlake.maps.graph import RoadGraph, per_graph
 from roadlake.maps.runs import run_bounds
@@ -28,7 +28,7 @@ class Street(NamedTuple):
 
 
 class _Index(NamedTuple):
-    names: Names
+    names: NameSearch
     name_length_m: np.ndarray
     name_first_road: np.ndarray
     roads_by_name: np.ndarray
@@ -52,7 +52,7 @@ def find_streets(graph: RoadGraph, text: str, most: int) -> list[Street]:
 def _index_of(graph: RoadGraph) -> _Index:
     name, count = graph.road_name, len(graph.names)
     return _Index(
-        Names(graph.names),
+        NameSearch(graph.names),
         np.bincount(name, _lengths_m(graph, np.arange(len(name))), count),
         run_bounds(np.bincount(name, minlength=count)),
         np.argsort(name, kind="stable"),

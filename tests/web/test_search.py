@@ -9,7 +9,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roadlake.base.names import Names
+from roadlake.base.names import NameSearch
 from roadlake.maps.street_search import find_streets
 from tests.support.lookups import ask
 from tests.support.roads import Roads
@@ -92,7 +92,7 @@ def test_a_long_winding_street_is_one_whatever_the_order_of_its_ways():
 
 @given(st.text(st.characters(categories=["L", "Nd", "P", "S", "Zs"], max_codepoint=0x52F)))
 def test_any_name_is_the_best_fit_for_itself(text):
-    found, misfits = Names(pa.array([f"{text} x y", f"x {text}", ""])).find(f"X {text}")
+    found, misfits = NameSearch(pa.array([f"{text} x y", f"x {text}", ""])).find(f"X {text}")
 
     assert found.tolist() == [0, 1]
     assert misfits.tolist() == [1, 0]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadlake.base.names import Names
+from roadlake.base.names import NameSearch
 from roadlake.errors import InputError
 from roadlake.maps.runs import run_starts
 from roadlake.settings.base import suggestion
@@ -42,7 +42,7 @@ class Zones:
         """By name: those that fit best, and of these the largest."""
         if self.names is None or self.tree is None:
             return []
-        found, misfits = Names(self.names).find(text)
+        found, misfits = NameSearch(self.names).find(text)
         best = found[np.lexsort((-found, misfits))[:most]]
         return list(zip(self.names.take(best).to_pylist(), self.tree.geometries[best], strict=True))
 
