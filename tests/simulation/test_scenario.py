@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 import shapely
-from roadlake.web.drawing import BAND_LIMITS
 
 from roadlake.base.clock import to_ms
 from roadlake.maps.change.diff import MapDiff
@@ -16,6 +15,7 @@ from roadlake.operations import publishing
 from roadlake.operations.map_errors import map_errors
 from roadlake.project import Project
 from roadlake.simulation.scenario import ZONES_FILE, make_scenario
+from roadlake.web.map_page.drawing import BAND_LIMITS
 from tests.support import needs
 from tests.support.projects import LAST_WEEK, import_fixes, refresh, write_settings
 from tests.support.roads import Roads
