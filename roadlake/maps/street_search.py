@@ -35,7 +35,7 @@ class _Index(NamedTuple):
 
 
 def find_streets(graph: RoadGraph, text: str, most: int) -> list[Street]:
-    """Those whose name fits best, and of these the longest."""
+    """Those whose name fits best, and of these the open ones and the longest."""
     index, streets = _index_of(graph), []
     names, misfits = index.names.find(text)
     for best in np.lexsort((-index.name_length_m[names], misfits))[: _NAMES_PER_STREET * most]:
@@ -43,8 +43,10 @@ def find_streets(graph: RoadGraph, text: str, most: int) -> list[Street]:
         street = _streets_of(graph, roads := index.roads_by_name[first:end])
         lengths_m = np.bincount(street, _lengths_m(graph, roads))
         for number in np.argsort(-lengths_m, kind="stable")[:most]:
-            streets.append((misfits[best], -lengths_m[number], roads[street == number]))
-    streets.sort(key=lambda each: each[:2])
+            its_roads = roads[street == number]
+            is_closed = not graph.road_is_open[its_roads].any()
+            streets.append((misfits[best], is_closed, -lengths_m[number], its_roads))
+    streets.sort(key=lambda each: each[:3])
     return [_described(graph, roads) for *_, roads in streets[:most]]
 
 

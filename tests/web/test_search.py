@@ -96,3 +96,13 @@ def test_any_name_is_the_best_fit_for_itself(text):
 
     assert found.tolist() == [0, 1]
     assert misfits.tolist() == [1, 0]
+
+
+def test_an_open_street_comes_before_a_longer_closed_one_that_fits_as_well():
+    roads = Roads()
+    roads.way((0, 0), (900, 0), name="Mill Walk", highway="pedestrian")
+    roads.way((0, 0), (0, 200), name="Mill Road")
+
+    found = find_streets(roads.graph(), "mill", 8)
+
+    assert [street.name for street in found] == ["Mill Road", "Mill Walk"]
