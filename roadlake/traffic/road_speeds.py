@@ -29,7 +29,7 @@ from roadlake.traffic.week import zone_of
 _ROWS_AT_ONCE = 200_000
 # Readers go to and fro between the maps before and after a change.
 MODELS_KEPT = 2
-_YEAR_3000_MS = 32_503_680_000_000
+YEAR_3000_MS = 32_503_680_000_000
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class RoadSpeeds:
     def time_ms(self, time: datetime | None) -> int:
         """Of a time that a user asks about. None is now."""
         time_ms = period_between(time, None).start if time else self.sets.lake.catalog.now_ms()
-        if not 0 <= time_ms < _YEAR_3000_MS:
+        if not 0 <= time_ms < YEAR_3000_MS:
             raise InputError(f"The time {time} is not between the years 1970 and 2999.")
         return time_ms
 

@@ -9,13 +9,13 @@ from roadlake.base.clock import DAY_MS, Period
 from roadlake.errors import InputError
 from roadlake.project import Project
 from roadlake.settings.choices import VehicleProfile
+from roadlake.traffic.road_speeds import YEAR_3000_MS
 from roadlake.web.access import OpenProject
 
-LAST_MS = 32_503_680_000_000
 _LONGEST_TEXT = 1000
 
 #: Milliseconds since 1970.
-Time = Annotated[int, Query(ge=0, lt=LAST_MS)]
+Time = Annotated[int, Query(ge=0, lt=YEAR_3000_MS)]
 Lon = Annotated[float, Query(ge=-180, le=180)]
 Lat = Annotated[float, Query(ge=-90, le=90)]
 ClickZoom = Annotated[float, Query(ge=-4, le=24)]

@@ -19,7 +19,6 @@ from roadlake.traffic.timeline import segment_quarters
 from roadlake.traffic.week import SLOT_MS, slots_of
 from roadlake.web.map_page.drawing import bands_of, name_layer, speed_layer
 from roadlake.web.map_page.inputs import (
-    LAST_MS,
     ClickZoom,
     Index,
     Lat,
@@ -95,7 +94,7 @@ def road(
         "geometry": shapely.from_wkb(described["geometry"]).__geo_interface__,
         "is_two_way": bool(opposite >= 0 and is_shown(opposite)),
         "typical": list(zip(starts.tolist(), typical_kmh.tolist(), strict=True)),
-        "measured": segment_quarters(model_at(project, time), segment, day),
+        "measured": segment_quarters(_model_at(project, time), segment, day),
     }
 
 
@@ -108,13 +107,12 @@ def as_tile(*layers: bytes) -> Response:
     return Response(b"".join(layers), media_type="application/vnd.mapbox-vector-tile")
 
 
-def model_at(project: Project, time: int = LAST_MS) -> TrafficModel:
-    with _working:
-        return project.speeds.model(project.result_sets.serving_at(time))
+def _model_at(project: Project, time: int) -> TrafficModel:
+    return project.speeds.model(project.result_sets.serving_at(time))
 
 
 def _forecast(project: Project, time: int) -> Forecast:
-    sets, ours = project.result_sets, (model := model_at(project, time)).result_set
+    sets, ours = project.result_sets, (model := _model_at(project, time)).result_set
     days = sets.days(ours, Period(time - FORGOTTEN_MS - ours.window_ms - DAY_MS + 1, time + 1))
     measured = sum(day.versions["measured"] for day in days)
     depends_on = measured, profile_id(sets, ours), time > project.lake.catalog.now_ms()

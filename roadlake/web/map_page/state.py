@@ -12,7 +12,7 @@ from fastapi import APIRouter, Query
 from roadlake.archive.totals import totals
 from roadlake.base.clock import MINUTE_MS
 from roadlake.errors import SettingsError
-from roadlake.maps.graph import RoadGraph
+from roadlake.maps.graph import RoadGraph, per_graph
 from roadlake.project import Project
 from roadlake.roads.trips.days import total_version
 from roadlake.roads.unmatched import unmatched_problem
@@ -21,7 +21,6 @@ from roadlake.traffic import timeline
 from roadlake.traffic.stored import profile_id
 from roadlake.web.access import OpenProject
 from roadlake.web.map_page.inputs import LocalDay, OfProfile
-from roadlake.web.map_page.speeds import model_at
 
 router = APIRouter()
 
@@ -50,7 +49,7 @@ def state(whole: OpenProject, profile: VehicleProfile | None = None) -> dict[str
         trips = total_version(tx)
     results = timeline.version(sets), learnt, trips
     return told | {
-        "map": {"id": active.map_id, "name": project.maps.find(active.map_id).name},
+        "map": {"id": active.map_id},
         "extent": _extent(project.maps.graph(active.map_id)),
         "bounds": _bounds(project, active.id, learnt),
         "timezone": project.speeds.zone(active),
@@ -83,7 +82,7 @@ def calendar(
     return {"days": days, "first": timeline.oldest_speeds(sets)}
 
 
-@lru_cache(4)
+@per_graph
 def _extent(graph: RoadGraph) -> list[float]:
     return _around(graph, slice(None), 0)
 
@@ -91,7 +90,7 @@ def _extent(graph: RoadGraph) -> list[float]:
 @lru_cache(4)
 def _bounds(project: Project, _set_id: str, _profile_id: str | None) -> list[float]:
     """Around most of what was driven, so that one long trip does not make the rest tiny."""
-    profile = model_at(project).profile()
+    profile = project.speeds.model(project.result_sets.require_active()).profile()
     graph, driven = profile.graph, profile.driven["segment"].to_numpy()
     points = graph.segment_from_point[driven] if len(driven) > 100 else slice(None)
     return _around(graph, points, 0.005)

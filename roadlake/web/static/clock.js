@@ -2,8 +2,8 @@
 
 export const MINUTE = 60_000;
 export const QUARTER = 15 * MINUTE;
-export const HOUR = 60 * MINUTE;
-export const DAY = 24 * HOUR;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
 
 const clocks = new Map();
 

@@ -2,11 +2,9 @@
 
 import { prose } from "./docs-tables.js";
 import { element } from "./page.js";
-import { get } from "./service.js";
+import { get, ROOT } from "./service.js";
 
-// Without a password that the address may hold.
-const SERVICE = new URL(".", location.origin + location.pathname).href;
-const needsToken = fetch(`${SERVICE}openapi.json`, { credentials: "omit" }).then(
+const needsToken = fetch(`${ROOT}openapi.json`, { credentials: "omit" }).then(
   (reply) => reply.status === 401,
   () => false,
 );
@@ -29,7 +27,7 @@ async function addressOf(route) {
     if (place === "path") path = path.replace(`{${name}}`, text);
     else query.push(`${name}=${text}`);
   }
-  return SERVICE + path + (query.length ? `?${query.join("&")}` : "");
+  return ROOT + path + (query.length ? `?${query.join("&")}` : "");
 }
 
 async function tokenOf({ security }) {

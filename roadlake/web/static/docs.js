@@ -2,7 +2,7 @@
 
 import { describeExample } from "./docs-examples.js";
 import { describeAnswer, describeParameters, prose } from "./docs-tables.js";
-import { element } from "./page.js";
+import { byId, element } from "./page.js";
 import { get } from "./service.js";
 
 const FIRST_TAG = "traffic";
@@ -42,7 +42,7 @@ function describe(route) {
   );
 }
 
-const list = document.getElementById("routes");
+const list = byId("routes");
 try {
   const routes = routesOf((await get("openapi.json")).paths);
   const groups = [...new Set([FIRST_TAG, ...routes.map(({ tag }) => tag)])].map((tag) => [

@@ -3,7 +3,7 @@
 // A browser refuses to fetch an address that holds a password.
 const { origin, pathname } = new URL("..", import.meta.url);
 export const ROOT = origin + pathname;
-export const NO_ANSWER = "The service does not answer.";
+const NO_ANSWER = "The service does not answer.";
 
 /** `text` goes in a header, since it may name a vehicle and proxies log addresses. */
 export async function get(path, query = {}, { text, signal } = {}) {

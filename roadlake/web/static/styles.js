@@ -10,7 +10,7 @@ export const BLUE = "#1668b3";
 export const AMBER = "#f5b02e";
 export const RED = "#e4572e";
 export const WINE = "#6e0f3c";
-export const ROUND = { "line-cap": "round", "line-join": "round" };
+const ROUND = { "line-cap": "round", "line-join": "round" };
 
 export const pick = (property, values) => [
   "match",
