@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,10 +15,10 @@ from typing import Self
 
 import dagster as dg
 import httpx
-import psutil
 
 from platform_defs.definitions import shape_of
 from platform_defs.instance import dagster_home, explaining_outage, open_instance
+from platform_defs.marked_processes import end_marked
 from platform_defs.resources.sign_of_life import is_ours
 from platform_defs.sensors.dead_runs import TASK_TAG, unfinished_runs
 from platform_defs.sensors.failures import cause_of, has_recovered, recent_failures
@@ -35,7 +34,6 @@ log = logging.getLogger(__name__)
 
 # All that we start inherits this variable, and so is found after its parent has ended.
 _MARK = "ROADLAKE_SERVICE_OF"
-_ENDING_S = 30
 
 
 class DagsterServices:
@@ -146,21 +144,7 @@ class DagsterServices:
 
     def _stop(self) -> None:
         """Runs need no gentle end: the engine survives being killed at any point."""
-        while ours := [
-            process
-            for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get(_MARK) == str(self._home)
-        ]:
-            # A process that is starting or ending shows no environment, but is still there.
-            for process in list(ours):
-                with suppress(psutil.NoSuchProcess):
-                    ours += process.children()
-            for process in ours:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-            deadline = time.monotonic() + _ENDING_S
-            while any(map(_is_alive, ours)) and time.monotonic() < deadline:
-                time.sleep(0.05)
+        end_marked(_MARK, str(self._home))
         while self._processes:
             _, started = self._processes.popitem()
             started.kill()  # One that has only just begun does not show its environment yet.
@@ -178,13 +162,6 @@ class DagsterServices:
             # Those of workers and of `roadlake run` go on.
             if is_ours(run) and run.job_code_origin and TASK_TAG not in run.tags:
                 instance.report_run_canceled(run, "`roadlake up` was stopped.")
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def is_free(port: int) -> bool:

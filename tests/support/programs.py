@@ -36,6 +36,7 @@ class Program:
     def family(self):
         """Every live process that the program started, orphans included."""
         members = []
+        psutil.process_iter.cache_clear()  # Process ids come round again.
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if os.getsid(process.pid) == self.process.pid and process.status() != "zombie":
