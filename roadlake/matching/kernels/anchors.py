@@ -11,6 +11,7 @@ from roadlake.matching.kernels.cleaning import (
 )
 from roadlake.matching.kernels.compiling import compiled, inlined, kernel, wide
 from roadlake.matching.kernels.geometry import distance_m, dot, squared_m2, towards, xyz_of
+from roadlake.matching.kernels.hairpins import rounds_hairpin
 from roadlake.matching.kernels.records import FROZEN, JUMP, NO_POSITION, Network, Record
 from roadlake.matching.kernels.trackers import (
     drop_frozen_positions,
@@ -23,6 +24,7 @@ MOST_NOISE_M = 50.0
 ANCHOR_RADIUS_M = 8.0  # plus two deviations of the noise
 PASSING_MS = 8_000  # an anchor that lasts no longer was driven through
 WANDERING_M, WANDERING_REVERSALS = 100.0, 3
+WINDING = 0.6  # of the reversals; fixes that wander at a hairpin face it half of the time
 PACE_STEPS = 8  # on either side
 
 # What is matched beyond the wanted fixes, so that neighbouring windows agree where they meet.
@@ -96,8 +98,9 @@ def _stretch(
     """Write the anchors of `kept[first:end]` that the trace needs, and count them."""
     noise_m = estimate_noise_m(network, fixes, kept[first:end], found)
     end = first + drop_spikes(fixes, kept[first:end], noise_m)
-    anchors = anchors[: _gather(fixes, kept, first, end, noise_m, anchors)]
-    anchors = anchors[: _merge_wandering(anchors)]
+    radius_m = ANCHOR_RADIUS_M + 2 * noise_m
+    anchors = anchors[: _gather(fixes, kept, first, end, radius_m, anchors)]
+    anchors = anchors[: _merge_wandering(network, anchors, radius_m, found)]
     _note_paces(anchors)
     interval_s = (anchors[-1].leave_ms - anchors[0].arrive_ms) / 1000 / (end - first)
     low, high = _with_margins(anchors, kept, trace)
@@ -140,15 +143,14 @@ def _gather(
     kept: np.ndarray,
     first: int,
     end: int,
-    noise_m: float,
+    radius_m: float,
     anchors: np.ndarray,
 ) -> int:
     """An anchor is the mean of its fixes, and takes more for as long as they stay near that."""
-    radius_m = ANCHOR_RADIUS_M + 2 * noise_m
     count = 0
     for i in range(first, end):
         fix = fixes[kept[i]]
-        if count and _belongs(anchors[count - 1], fix, fixes[kept[min(i + 1, end - 1)]], radius_m):
+        if count and _belongs(anchors[count - 1], fixes, kept, i, end, radius_m):
             anchor = anchors[count - 1]
             share = 1 / (i + 1 - anchor.first)
             anchor.x += (fix.x - anchor.x) * share
@@ -171,30 +173,42 @@ def _gather(
 
 
 @inlined
-def _belongs(anchor: Record, fix: Record, following: Record, radius_m: float) -> bool:
+def _belongs(
+    anchor: Record, fixes: np.ndarray, kept: np.ndarray, i: int, end: int, radius_m: float
+) -> bool:
+    fix = fixes[kept[i]]
     away_m2 = squared_m2(anchor, fix)
     if away_m2 <= radius_m**2 or fix.time_ms == anchor.leave_ms:
         return True
-    # One stray fix does not end a standstill.
-    return away_m2 <= 9 * radius_m**2 and squared_m2(anchor, following) <= radius_m**2
+    following, next_but_one = fixes[kept[min(i + 1, end - 1)]], fixes[kept[min(i + 2, end - 1)]]
+    is_stray = away_m2 <= 9 * radius_m**2 and squared_m2(anchor, following) <= radius_m**2
+    # One stray fix does not end a standstill. But to pass a place just twice is to turn round.
+    stays = anchor.leave_ms > anchor.arrive_ms or squared_m2(anchor, next_but_one) <= radius_m**2
+    return is_stray and stays
 
 
 @compiled
-def _merge_wandering(anchors: np.ndarray) -> int:
+def _merge_wandering(
+    network: Network, anchors: np.ndarray, radius_m: float, found: np.ndarray
+) -> int:
     """Anchors that go back and forth in one place, as in a garage or yard, become one."""
-    count = first = 0
+    count = first = winding_end = 0
     while first < len(anchors):
-        last, reversals, other = first, 0, first
+        last, reversals, hairpins, other = first, 0, 0, first
         while (
             (other == first or reversals)
-            and 0 < other < len(anchors) - 1
+            and winding_end < other < len(anchors) - 1
             and squared_m2(anchors[first], anchors[other]) <= WANDERING_M**2
         ):
-            if _reverses(anchors[other - 1], anchors[other], anchors[other + 1]):
+            a, b, c = anchors[other - 1], anchors[other], anchors[other + 1]
+            if _reverses(a, b, c):
                 last, reversals = other, reversals + 1
+                hairpins += rounds_hairpin(network, a, b, c, radius_m, found)
             other += 1
         if reversals < WANDERING_REVERSALS:
             last = first
+        elif hairpins >= WINDING * reversals:
+            winding_end, last = last, first  # Judged once, or laps would take quadratic time.
         anchors[count] = anchors[first]
         merged = anchors[count]
         for anchor in anchors[first + 1 : last + 1]:

@@ -82,6 +82,13 @@ def _furthest(found: np.ndarray) -> int:
 
 
 @inlined
+def offset_of(network: Network, near: Record) -> float:
+    """Metres from the start of its road."""
+    from_m = network.point_offset_m[near.point]
+    return float(from_m + near.share * (network.point_offset_m[near.point + 1] - from_m))
+
+
+@inlined
 def nearest_m(found: np.ndarray, count: int) -> float:
     squared_m2 = math.inf
     for slot in range(count):
@@ -128,8 +135,7 @@ def find_candidates(
             is_against = is_one_way and least < AGAINST
             if network.segment_rule[forward] <= COPY and not (is_against and most <= 0):
                 nearest_legal_m = min(nearest_legal_m, distance_m)
-            from_m = network.point_offset_m[near.point]
-            offset_m = from_m + near.share * (network.point_offset_m[near.point + 1] - from_m)
+            offset_m = offset_of(network, near)
             for segment in range(forward, end):
                 rule, state = network.segment_rule[segment], states[count]
                 if (rule == WRONG_WAY and not is_against) or count == most_states:

@@ -5,7 +5,14 @@ import numpy as np
 from roadlake.maps.rules import CLOSED, MISSING_ROAD, OPEN, WRONG_WAY
 from roadlake.matching.kernels.anchors import lost_signal, seconds_between
 from roadlake.matching.kernels.compiling import compiled, inlined, wide
-from roadlake.matching.kernels.geometry import Xyz, between, distance_m, point_xyz_m, xyz_of
+from roadlake.matching.kernels.geometry import (
+    Xyz,
+    between,
+    distance_m,
+    place_on,
+    point_xyz_m,
+    xyz_of,
+)
 from roadlake.matching.kernels.records import Network, Record
 
 ENOUGH_M = 30.0  # or half of the segment
@@ -29,7 +36,7 @@ def note_rules(
         is_noted = i == 0 and continues and passage.entry_m >= enough_m  # By the window before.
         if rule in (WRONG_WAY, CLOSED) and passage.measured_m >= enough_m and not is_noted:
             start, end = _ends(network, segment)
-            middle = _halfway(network, segment)
+            middle = place_on(network, segment, network.segment_length_m[segment] / 2)
             _note(out[count], rule, segment, passage.entry_ms, start, middle, end)
             count += 1
         elif i and rule == OPEN and legs[i].turn_rule != OPEN and passages[i - 1].measured_s > 0:
@@ -89,17 +96,6 @@ def _note_gap(anchors: np.ndarray, segment: int, dispute: Record) -> int:
 def _ends(network: Network, segment: int) -> tuple[Xyz, Xyz]:
     first, last = wide(network.segment_from_point[segment]), wide(network.segment_to_point[segment])
     return point_xyz_m(network, first), point_xyz_m(network, last)
-
-
-@inlined
-def _halfway(network: Network, segment: int) -> Xyz:
-    first, last = wide(network.segment_from_point[segment]), wide(network.segment_to_point[segment])
-    offsets_m, point = network.point_offset_m, min(first, last)
-    half_m = offsets_m[max(first, last)] / 2
-    while offsets_m[point + 1] < half_m:
-        point += 1
-    share = (half_m - offsets_m[point]) / (offsets_m[point + 1] - offsets_m[point] + 1e-9)
-    return between(point_xyz_m(network, point), point_xyz_m(network, point + 1), share)
 
 
 @inlined

@@ -13,6 +13,7 @@ RACING = 1.8  # times the road's typical speed
 DETOUR, DETOUR_M = 1.2, 30.0
 BLIND_DETOUR, BLIND_DETOUR_M = 1.5, 100.0
 HASTE, HASTE_MPS, HASTE_STEPS = 1.2, 1.0, 4
+BEND_MS = 12_000
 OVER_LIMIT, OVER_LIMIT_KMH, OVER_CLASS_KMH = 1.5, 30.0, 80.0
 DOUBTED = 0.2  # what is left of the confidence
 
@@ -81,7 +82,16 @@ def _strays(anchors: np.ndarray, marks: np.ndarray, i: int) -> bool:
     for other in range(max(i - HASTE_STEPS, 1), min(i + HASTE_STEPS + 1, len(marks))):
         if other != i:
             pace_mps = max(pace_mps, marks[other].speed_mps)
-    return skipped > 0 or b.speed_mps > HASTE * pace_mps + HASTE_MPS
+    return skipped > 0 or route_m > (HASTE * pace_mps + HASTE_MPS) * _most_seconds(anchors, a, b)
+
+
+@inlined
+def _most_seconds(anchors: np.ndarray, a: Record, b: Record) -> float:
+    """In a tight bend, a vehicle drives on while its fixes stay in one anchor."""
+    before, anchor = anchors[a.anchor], anchors[b.anchor]
+    from_ms = max(before.arrive_ms, before.leave_ms - BEND_MS)
+    until_ms = min(anchor.leave_ms, anchor.arrive_ms + BEND_MS)
+    return max(float(until_ms - from_ms) / 1000, 1.0)
 
 
 @inlined

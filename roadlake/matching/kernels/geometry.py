@@ -2,7 +2,7 @@
 
 import math
 
-from roadlake.matching.kernels.compiling import inlined
+from roadlake.matching.kernels.compiling import inlined, wide
 from roadlake.matching.kernels.records import Network, Record
 
 Xyz = tuple[float, float, float]
@@ -58,3 +58,14 @@ def project(position: Xyz, start: Xyz, end: Xyz) -> tuple[float, float]:
     share = (x * dx + y * dy + z * dz) / (dx * dx + dy * dy + dz * dz + 1e-12)
     share = min(max(share, 0.0), 1.0)
     return share, (x - share * dx) ** 2 + (y - share * dy) ** 2 + (z - share * dz) ** 2
+
+
+@inlined
+def place_on(network: Network, segment: int, offset_m: float) -> Xyz:
+    first, last = wide(network.segment_from_point[segment]), wide(network.segment_to_point[segment])
+    offsets_m, point, end = network.point_offset_m, min(first, last), max(first, last)
+    along_m = offset_m if first < last else offsets_m[end] - offset_m
+    while point + 1 < end and offsets_m[point + 1] < along_m:
+        point += 1
+    share = (along_m - offsets_m[point]) / (offsets_m[point + 1] - offsets_m[point] + 1e-9)
+    return between(point_xyz_m(network, point), point_xyz_m(network, point + 1), share)
