@@ -93,7 +93,8 @@ def test_a_later_choice_outranks_a_slow_click_and_a_closed_street_says_so(new_pr
     roads.way((0, 0), (0, 300), name="B", highway="pedestrian")
     project.maps.add(roads.write(project.folder / "roads.osm"))
     with served(project) as client:
-        view, held = visit(client.base_url).settle(), []
+        # With no time chosen, the page follows the clock and asks anew at each full minute.
+        view, held = visit(f"{client.base_url}/#time=2025-06-02T08:00Z").settle(), []
         view.page.route("**/map/nearest?*", lambda route: held.append(route))
         view.click_at(0.5, 0.5)
         expect(view.page.get_by_text("Loading…")).to_be_visible()
