@@ -13,7 +13,7 @@ RACING = 1.8  # times the road's typical speed
 DETOUR, DETOUR_M = 1.2, 30.0
 BLIND_DETOUR, BLIND_DETOUR_M = 1.5, 100.0
 HASTE, HASTE_MPS, HASTE_STEPS = 1.2, 1.0, 4
-BEND_MS = 12_000
+BEND_MS = 12_000  # a longer stay in one anchor is a halt, not a bend
 OVER_LIMIT, OVER_LIMIT_KMH, OVER_CLASS_KMH = 1.5, 30.0, 80.0
 DOUBTED = 0.2  # what is left of the confidence
 
