@@ -9,13 +9,16 @@ import hashlib
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import dagster as dg
 import psutil
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from platform_defs.instance import open_instance
+from platform_defs.sensors.dead_runs import TASK_TAG
 from roadlake.base.clock import DAY_MS
 from roadlake.project import Project
 from roadlake.roads.due import Due
@@ -23,6 +26,7 @@ from roadlake.roads.results import Results
 from roadlake.roads.speeds import SPEEDS
 from roadlake.simulation.fleet import Fleet
 from tests.support.cluster import running_cluster
+from tests.support.dagster import catch_up
 from tests.support.needs import SHARED
 from tests.support.postgres import running_postgres
 from tests.support.projects import LAST_WEEK, import_file, write_settings
@@ -38,6 +42,11 @@ def cpu_seconds(worker):
         with suppress(psutil.NoSuchProcess):
             seconds += sum(process.cpu_times()[:4])
     return seconds
+
+
+def runs_on_workers(instance, since):
+    runs = instance.get_runs(dg.RunsFilter(created_after=since))
+    return [run for run in runs if TASK_TAG in run.tags]
 
 
 def digest(project, result_set):
@@ -85,15 +94,21 @@ def compare(root, count, stack):
     wall_s, cpu_s = time.monotonic() - wall_s, time.process_time() - cpu_s
     print(f"| one process, no Dagster | {cpu_s:.0f} | | {wall_s:.0f} | |", flush=True)
     expected, totals = digest(project, sets.active()), []
+    # The run that tells Dagster of these results would do the re-match too, beside `up`.
+    catch_up(project)
+    instance = stack.enter_context(open_instance(project))
     (daemon := cluster.start_daemon()).wait_for_text("Dagster UI")
     for names in (["alone"], ["first", "second"]):
         workers = [cluster.start_worker(name, settings, slots=1) for name in names]
         for worker in workers:
             worker.wait_for_text("takes up to")
-        began = time.monotonic()
+        began = datetime.now(UTC)
         sets.redo(sets.active())
         daemon.wait_for(lambda: time.sleep(1) or not Due(sets).days(), "the re-match", 3600)
-        wall_s, seconds = time.monotonic() - began, list(map(cpu_seconds, workers))
+        wall_s = (datetime.now(UTC) - began).total_seconds()
+        seconds, runs = list(map(cpu_seconds, workers)), runs_on_workers(instance, began)
+        done = sum(run.is_success for run in runs)
+        assert done >= 2 * _DAYS - len(workers), f"Workers did only {done} runs."
         totals.append(sum(seconds))
         shares = ", ".join(f"{each / sum(seconds):.0%}" for each in seconds)
         is_same = digest(project, sets.active()) == expected
